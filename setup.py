@@ -1,0 +1,26 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+(VERSION,) = re.findall(r'__version__ = "(.+)"', (HERE / "patta/__init__.py").read_text("utf-8"))
+
+setup(
+    name="patta",
+    version=VERSION,
+    description="Test-time augmentation for PaddlePaddle",
+    long_description=(HERE / "README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    packages=find_packages(include=["patta", "patta.*"]),
+    package_data={"patta": ["py.typed"]},
+    python_requires=">=3.9",
+    install_requires=["numpy>=1.21", "opencv-python-headless>=4.6"],
+    extras_require={
+        # Paddle imports setuptools without declaring it.
+        "cpu": ["paddlepaddle>=2.6.2", "setuptools"],
+        "gpu": ["paddlepaddle-gpu>=2.6.2", "setuptools"],
+        "test": ["pytest", "hypothesis", "ensemble-boxes"],
+    },
+)
