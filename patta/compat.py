@@ -1,0 +1,109 @@
+"""Imports Paddle, and hides how its versions differ."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+import zlib  # noqa: F401  Paddle 2.6 can crash later unless zlib is loaded before it.
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+try:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "No ccache found")
+        import paddle
+except ModuleNotFoundError as error:
+    if error.name != "paddle":
+        raise
+    raise ModuleNotFoundError(
+        "patta needs PaddlePaddle, which is not installed. Install patta with its `cpu` or `gpu` "
+        'extra, such as `pip install ".[cpu]"`, or install paddlepaddle or paddlepaddle-gpu.',
+        name="paddle",
+    ) from None
+
+VERSION = tuple(int(part) for part in paddle.__version__.split(".")[:2])
+PADDLE_3 = VERSION != (2, 6)  # Development builds call themselves 0.0.
+
+TENSOR_TYPES: tuple[type, ...] = (paddle.Tensor, paddle.static.Variable)
+LOADED_LAYERS: tuple[type, ...] = (paddle.jit.TranslatedLayer,)
+if PADDLE_3:
+    TENSOR_TYPES += (paddle.pir.Value,)
+    LOADED_LAYERS += (paddle.jit.pir_translated_layer.PirTranslatedLayer,)
+
+# Paddle issue 77340: oneDNN's interpolation operators cannot be built from a .json model.
+ONEDNN_FAILS_ON_JSON_RESIZE = VERSION == (3, 3)
+ONEDNN_RESIZE_PASS = "interpolate_onednn_pass" if PADDLE_3 else "interpolate_mkldnn_pass"
+
+_DTYPE_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+
+
+def dtype_name(dtype: Any) -> str:
+    """NumPy's name for a Paddle dtype."""
+    name = dtype.name.lower()
+    return _DTYPE_NAMES.get(name, name)
+
+
+def set_training(layer: paddle.nn.Layer, training: bool) -> None:
+    """Set one layer's mode, without the global switch that `Layer.eval` also flips."""
+    layer.training = training
+    if isinstance(layer, LOADED_LAYERS):
+        layer._is_test = not training  # type: ignore[attr-defined]
+
+
+def is_training(layer: paddle.nn.Layer) -> bool:
+    """A loaded layer keeps a second flag, which its parent's `eval` misses on Paddle 2."""
+    return layer.training or not layer.__dict__.get("_is_test", True)
+
+
+@contextmanager
+def recording_gradients(layer: Any) -> Iterator[None]:
+    """A loaded layer only records gradients in train mode, so give it that, with eval's maths."""
+    state = vars(layer)
+    before = {name: state[name] for name in ("_is_test", "_program_holder_dict")}
+    state["_is_test"] = False
+    if not PADDLE_3:  # Paddle 2 would also switch its batch norms and dropouts to training.
+        if "_eval_holders" not in state:
+            holders = state["_program_holder_dict"].items()
+            state["_eval_holders"] = {name: _eval_holder(holder) for name, holder in holders}
+        state["_program_holder_dict"] = state["_eval_holders"]
+    hook = layer.register_forward_post_hook(_pass_gradients)
+    try:
+        yield
+    finally:
+        hook.remove()
+        state.update(before)
+
+
+def _pass_gradients(layer: Any, inputs: Any, outputs: Any) -> None:
+    """Paddle 2 marks the outputs as constants, and would let the next call erase this one's."""
+    for holder in vars(layer).get("_eval_holders", {}).values():
+        holder._inner_scope = paddle.base.core.Scope()
+    for output in paddle.utils.flatten(outputs):
+        output.stop_gradient = output.grad_fn is None
+
+
+def _eval_holder(holder: Any) -> Any:
+    holder = copy.copy(holder)
+    holder._inner_scope = paddle.base.core.Scope()
+    for name in ("train_program", "_forward_program_desc", "_backward_program_desc"):
+        vars(holder).pop(name, None)
+    for block in map(holder.train_program.block, range(holder.train_program.num_blocks())):
+        for op in map(block.op, range(block.op_size())):
+            if op.has_attr("is_test"):
+                op._set_bool_attr("is_test", True)
+    return holder
+
+
+def keep_float64_unfused() -> None:
+    """Part each float64 `scale` of the graph being traced from the operator before it.
+
+    Paddle 3 fuses the two for oneDNN, finds no such kernel, and silently drops the `scale`.
+    """
+    if not PADDLE_3:
+        return
+    for op in list(paddle.static.default_main_program().global_block().ops):
+        if op.name() == "pd_op.scale" and dtype_name(op.result(0).dtype) == "float64":
+            paddle.pir.set_insertion_point(op)
+            op.operand(0).set_source(paddle.assign(op.operand_source(0)))
+    paddle.pir.reset_insertion_point_to_end()

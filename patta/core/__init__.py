@@ -1,0 +1,1 @@
+"""The machinery under the public API: steps, views, outputs, merging and the engine."""

@@ -1,0 +1,76 @@
+"""How far the views disagree, measured as they pass."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .. import arrays
+from ..arrays import Array
+from .merge import Majority, Merge, Tally
+from .scores import Classes
+
+
+class Prediction(NamedTuple):
+    """A merged result and the confidence in it. A measure that has no meaning is None.
+
+    With several outputs, each field but `views_used` has the structure of the wrapper's result.
+    """
+
+    value: Any
+    std: Any  # The views' deviation, shaped like `value`.
+    entropy: Any  # Of the views' mean probabilities, in nats, per sample or pixel.
+    agreement: Any  # The share of views that chose the merged class, per sample or pixel.
+    views_used: Any  # The model's passes for each sample.
+
+
+class Spread:
+    """Follows a `Merge`. `classes` is None for outputs that are not a choice among classes."""
+
+    def __init__(self, classes: Classes | None) -> None:
+        self.classes = classes
+        self.tally = Tally()
+        self.mean: Array = None
+        self.squares: Array = None
+        self.probabilities = Merge("mean")
+        self.votes = Merge("vote", classes)
+
+    def add(self, x: Array, weight: float, seen: Array, places: Any = ()) -> None:
+        if not arrays.is_float(x):
+            return
+        x = arrays.contiguous(x)
+        self._add_deviation(x, weight, seen)
+        if self.classes and self.classes.can_choose(x):
+            self.probabilities.add(self.classes.probabilities(x), weight, seen)
+            self.votes.add(x, weight, seen)
+
+    def _add_deviation(self, x: Array, weight: float, seen: Array) -> None:
+        """Welford's update, which stays exact when the spread is small beside the values."""
+        self.tally.add(weight, seen)
+        if self.mean is None:
+            self.mean = self.squares = arrays.library(x).zeros_like(x)
+        gap = x - self.mean if seen is None else arrays.where(seen, x - self.mean, 0)
+        share = weight / (self.tally.total(x) + 1e-30)
+        self.mean = self.mean + gap * share
+        self.squares = self.squares + gap * gap * (weight * (1 - share))
+
+    def measures(self, merge: Merge, value: Array) -> tuple[Array, Array, Array]:
+        """Deviation, entropy and agreement. A reduced class axis is kept, with length 1."""
+        if isinstance(merge.state, Majority):
+            most = merge.state.winner()[1]
+            total = merge.tally.total(most)
+            entropy = sum(_surprise(votes / total) for _, votes in merge.state.slots)
+            return None, entropy, most / total
+        std = (self.squares / self.tally.total(value)).clip(min=0) ** 0.5
+        if self.classes is None or self.votes.form is None:
+            return std, None, None
+        mean, shares = self.probabilities.result(), self.votes.result()
+        if self.classes.independent:
+            is_yes = self.classes.votes(mean if merge.mode in ("sum", "tsharpen") else value)
+            agreement = shares * is_yes + (1 - shares) * (1 - is_yes)
+            return std, _surprise(mean) + _surprise(1 - mean), agreement
+        agreement = arrays.total(shares * self.classes.votes(value), self.classes.axis)
+        return std, arrays.total(_surprise(mean), self.classes.axis), agreement
+
+
+def _surprise(p: Array) -> Array:
+    return -p * arrays.library(p).log(p.clip(min=1e-30))

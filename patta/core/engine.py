@@ -1,0 +1,161 @@
+"""The one loop: show each view, run the model, undo its outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import arrays, models, sizes
+from ..compat import paddle
+from ..models import ArrayLayer
+from .calls import Call, Shown
+from .geometry import Crop, Orient, Pad, Rescale
+from .outputs import Key, Memo, Output
+from .steps import Opaque
+from .views import Undone, View
+
+# The most pixels that share a model call, unless `max_batch` says otherwise.
+GPU_PIXELS = 32 * 512 * 512
+CPU_PIXELS = 10 * 224 * 224
+GPU_BATCH = 32
+
+
+class Task(NamedTuple):
+    """A distinct view, and the views of the policy that it stands for."""
+
+    view: View
+    weight: float
+    places: tuple[int, ...]
+
+
+class Pass(NamedTuple):
+    task: Task
+    outputs: list[Undone]
+
+
+def plan(views: Sequence[View], weights: Sequence[float], multiple: int = 1) -> list[Task]:
+    """Repeats run once. The plainest view leads, as its output settles the result's size."""
+    places: dict[View, list[int]] = {}
+    for place, view in enumerate(views):
+        if weights[place]:
+            places.setdefault(view, []).append(place)
+    pad = (Pad(multiple),) if multiple > 1 else ()
+    tasks = [
+        Task(replace(view, steps=view.steps + pad), sum(weights[i] for i in found), tuple(found))
+        for view, found in places.items()
+    ]
+    return sorted(tasks, key=lambda task: _departure(task.view))
+
+
+def _departure(view: View) -> tuple[int, int, int]:
+    """How far a view is from the plain image."""
+    resampled = sum(isinstance(step, Rescale) or step.hides for step in view.steps)
+    off_centre = sum(isinstance(s, Crop) and s.anchor != (0.5, 0.5) for s in view.steps)
+    turned = sum(isinstance(s, Orient) and s.order != Orient().order for s in view.steps)
+    return resampled + off_centre, turned, len(view.steps)
+
+
+def views_per_call(call: Call, size: sizes.Size, max_batch: int | None) -> int:
+    """On a CPU, batching only pays with small images on Paddle Inference."""
+    if not call.divisible or arrays.tracing():
+        return 1
+    if max_batch is None:
+        host = call.source.place.is_cpu_place() if not arrays.on_host(call.source) else _on_cpu()
+        if getattr(call.model, "on_gpu", not host):
+            max_batch = min(GPU_BATCH, GPU_PIXELS // math.prod(size))
+        else:
+            saved = isinstance(call.model, ArrayLayer) and not call.model.takes_markers
+            max_batch = CPU_PIXELS // math.prod(size) if saved else 1
+    return max(1, max_batch // call.batch)
+
+
+def _on_cpu() -> bool:
+    return paddle.get_device() == "cpu"
+
+
+@dataclass
+class Engine:
+    """Serves one call. Memory does not grow with the number of views."""
+
+    outputs: Sequence[tuple[Key, Output]]
+    memos: Sequence[Memo]
+    max_batch: int | None = None
+
+    def run(self, call: Call, tasks: Sequence[Task]) -> Iterator[Pass]:
+        for group, views in self._batches(call, tasks):
+            results = self._predict(call, views)
+            routes = [shown.route for shown in views]
+            views.clear()
+            for index, (task, route) in enumerate(zip(group, routes)):
+                rows = slice(index * call.batch, (index + 1) * call.batch)
+                outputs = [
+                    kind.undo(x[rows] if len(group) > 1 else x, route, memo)
+                    for (_, kind), x, memo in zip(self.outputs, results, self.memos)
+                ]
+                yield Pass(task, outputs)
+                outputs.clear()  # A large output must be gone before the next one is made.
+            del results
+
+    def _batches(
+        self, call: Call, tasks: Sequence[Task]
+    ) -> Iterator[tuple[list[Task], list[Shown]]]:
+        by_size: dict[Any, list[Task]] = {}
+        for task in tasks:
+            unknown = arrays.tracing() or task.view.has(Opaque)
+            size = None if unknown else task.view.predict(call.size).trail[-1]
+            by_size.setdefault(size, []).append(task)
+        _check_fit(call, by_size)
+        for size, alike in by_size.items():
+            step = views_per_call(call, size, self.max_batch) if size else 1
+            for start in range(0, len(alike), step):
+                group = alike[start : start + step]
+                yield group, [call.show(task.view) for task in group]
+
+    def _predict(self, call: Call, views: list[Shown]) -> list[Any]:
+        if self.max_batch and call.batch > self.max_batch and call.divisible:
+            return self._predict_in_parts(call, views[0], self.max_batch)
+        output, rows = call.run(views), len(views) * call.batch
+        results = [kind.read(output, key, rows) for key, kind in self.outputs]
+        for x in results if len(views) > 1 else ():
+            if len(x) != rows:
+                raise ValueError(
+                    f"The model returned {len(x)} rows for {rows} images, so views cannot share a "
+                    f"call. Pass max_batch={call.batch}."
+                )
+        return results
+
+    def _predict_in_parts(self, call: Call, shown: Shown, step: int) -> list[Any]:
+        parts = [
+            self._predict(call.take(rows), [Shown(arrays.take(shown.image, rows, 0), shown.route)])
+            for rows in np.split(np.arange(call.batch), range(step, call.batch, step))
+        ]
+        return [
+            [x for part in pieces for x in part]
+            if isinstance(pieces[0], list)
+            else arrays.concat(pieces)
+            for pieces in zip(*parts)
+        ]
+
+
+def _check_fit(call: Call, by_size: dict[Any, list[Task]]) -> None:
+    """Name every view that a model saved for a fixed size cannot take, before any has run."""
+    specs = [spec for spec in models.input_specs(call.model) if len(spec.shape) == call.image.ndim]
+    if not specs:
+        return
+    saved = specs[0].shape[1:-1] if call.channels_last else specs[0].shape[2:]
+    misfits = [
+        f"{task.view.name} ({sizes.show(size)})"
+        for size, tasks in by_size.items()
+        if size and any(side not in (None, given) for side, given in zip(saved, size))
+        for task in tasks
+    ]
+    if misfits:
+        listing = "; ".join(misfits[:12]) + ("; ..." if len(misfits) > 12 else "")
+        raise ValueError(
+            f"The model was saved for a size of {sizes.show(saved)}, which {len(misfits)} view(s) "
+            f"do not fit: {listing}. {models.FIXED_SHAPE_REMEDIES}"
+        )

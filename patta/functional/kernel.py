@@ -1,0 +1,61 @@
+"""What all kernels share: where they run and how they treat dtypes."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable, TypeVar, cast
+
+import numpy as np
+
+from .. import arrays
+from ..arrays import Array
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Array])
+
+_NARROW = ("bool", "uint8", "int8", "int16")  # Most of Paddle's operators refuse these.
+
+
+def kernel(body: Kernel) -> Kernel:
+    """Run `body` on the fastest form of its first argument, and give back the form it came in."""
+
+    @functools.wraps(body)
+    def run(x: Array, *args: Any, **kwargs: Any) -> Array:
+        if arrays.on_host(x) and x.dtype != np.float16:
+            return body(x, *args, **kwargs)
+        work = arrays.borrow(x)
+        if not arrays.on_host(work) and arrays.dtype(work) in _NARROW:
+            return _through(work, "int32", lambda wide: body(wide, *args, **kwargs))
+        result = body(work, *args, **kwargs)
+        return result.astype(x.dtype) if arrays.on_host(x) else arrays.hand_back(result, x)
+
+    return cast(Kernel, run)
+
+
+def _through(x: Array, name: str, body: Callable[[Array], Array]) -> Array:
+    return body(x.astype(name)).astype(arrays.dtype(x))
+
+
+def arithmetic(body: Kernel) -> Kernel:
+    """A kernel that computes in floats. An integer image is rounded and clipped to its type."""
+    on_floats = kernel(body)
+
+    @functools.wraps(body)
+    def run(x: Array, *args: Any, **kwargs: Any) -> Array:
+        if not arrays.is_array(x) or arrays.is_float(x):
+            return on_floats(x, *args, **kwargs)
+        name = arrays.dtype(x)
+        result = on_floats(x.astype("float64" if "64" in name else "float32"), *args, **kwargs)
+        low, high = (0, 1) if name == "bool" else (np.iinfo(name).min, np.iinfo(name).max)
+        return result.round().clip(float(low), float(high)).astype(name)
+
+    return cast(Kernel, run)
+
+
+def by_plane(x: np.ndarray, size: tuple[int, ...], fill: Callable[..., Any]) -> np.ndarray:
+    """Call an OpenCV function as `fill(plane, out)` on the last two axes."""
+    out = np.empty((*x.shape[:-2], *size), x.dtype)
+    if x.strides[-1] != x.itemsize or x.strides[-2] < 0:
+        x = arrays.copy(x)
+    for plane, target in zip(arrays.planes(x), arrays.planes(out)):
+        fill(plane, target)
+    return out

@@ -1,0 +1,1 @@
+"""Runs saved models fast. It knows nothing of test-time augmentation."""

@@ -1,0 +1,139 @@
+"""Sets up Paddle Inference, and passes tensors in and out of it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+
+from .. import arrays, checks, compat
+from ..arrays import Array
+from ..compat import paddle
+from .files import WEIGHTS_SUFFIX, SavedModel
+
+CACHED_SHAPES = 16
+
+# How far each precision may be from Paddle's plain result, as a share of the output's range.
+TOLERANCE = {"fp32": 1e-3, "bf16": 0.1, "fp16": 0.1}
+
+# Paddle 3 mixes up dtypes if a .pdmodel's element-wise operators run in bfloat16 too.
+_BF16_OPERATORS = {
+    "conv2d", "fused_conv2d", "conv2d_transpose", "pool2d", "concat", "fc", "matmul_v2",
+    "fused_matmul", "bilinear_interp_v2", "nearest_interp_v2",
+}  # fmt: skip
+
+
+def usable_cores() -> int:
+    """OpenCV knows the container's quota; the affinity may have changed since it looked."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cv2.getNumberOfCPUs(), allowed or 1))
+
+
+@dataclass(frozen=True)
+class Settings:
+    gpu: int | None
+    threads: int
+    precision: str
+
+    @classmethod
+    def of(cls, device: str | None, threads: int | None, precision: str) -> Settings:
+        device = paddle.get_device() if device is None else device
+        if not isinstance(device, str) or not re.fullmatch(r"cpu|gpu(:\d+)?", device):
+            raise ValueError(f'device must be "cpu", "gpu" or such as "gpu:1", not {device!r}.')
+        gpu = None if device == "cpu" else int(device[4:] or 0)
+        if gpu is not None and gpu >= (count := _gpu_count()):
+            raise ValueError(f"device={device!r} is not there: this Paddle sees {count} GPU(s).")
+        checks.choice("precision", precision, TOLERANCE)
+        if precision == "fp16" and gpu is None:
+            raise ValueError('precision="fp16" needs a GPU. On a CPU, use "bf16" or "fp32".')
+        if precision == "bf16" and (gpu is not None or not has_bf16()):
+            raise ValueError('precision="bf16" needs a CPU with AVX-512 BF16. Use "fp32".')
+        cores = usable_cores() if threads is None else checks.whole("threads", threads, 1, 1024)
+        return cls(gpu, cores, precision)
+
+
+def _gpu_count() -> int:
+    return paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+
+
+def has_bf16() -> bool:
+    return bool(paddle.base.core.supports_bfloat16_fast_performance())
+
+
+class Predictor:
+    """One of Paddle's predictors, through its handles: `run(tensors)` crashes or reuses buffers."""
+
+    def __init__(self, saved: SavedModel, settings: Settings, tuned: bool) -> None:
+        self.names = [spec.name for spec in saved.program.inputs]
+        self.gpu = settings.gpu
+        with saved.on_disk() as prefix:
+            weights = prefix + WEIGHTS_SUFFIX if saved.weights else ""
+            config = paddle.inference.Config(prefix + saved.path.suffix, weights)
+            _configure(config, saved, settings, tuned)
+            self.predictor = paddle.inference.create_predictor(config)
+        self.output_names = self.predictor.get_output_names()
+        self.caught: dict[str, paddle.Tensor] | None = None
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        if self.gpu is not None:
+            place = paddle.CUDAPlace(self.gpu)
+            return self.run_in_place([paddle.to_tensor(x, place=place) for x in inputs])
+        for name, x in zip(self.names, inputs):
+            x = arrays.contiguous(arrays.to_numpy(x))
+            handle = self.predictor.get_input_handle(name)
+            handle.reshape(list(x.shape))
+            handle.copy_from_cpu(x)
+        self.predictor.run()
+        return [self.predictor.get_output_handle(name).copy_to_cpu() for name in self.output_names]
+
+    def run_in_place(self, inputs: Sequence[paddle.Tensor]) -> list[paddle.Tensor]:
+        """Without a trip to the host. Handles only copy out to there, so a hook takes outputs."""
+        if self.caught is None:
+            caught = self.caught = dict.fromkeys(self.output_names)
+
+            def catch(operator: str, name: str, output: paddle.Tensor) -> None:
+                if name in caught:
+                    caught[name] = output
+
+            self.predictor.register_output_hook(catch)
+        inputs = [x.contiguous() for x in inputs]
+        for name, x in zip(self.names, inputs):
+            self.predictor.get_input_handle(name).share_external_data(x)
+        self._wait()
+        self.predictor.run()
+        self._wait()
+        return [self.caught[name].clone() for name in self.output_names]
+
+    def _wait(self) -> None:
+        """The predictor may work on another stream than Paddle's eager operators."""
+        if self.gpu is not None:
+            paddle.device.synchronize(f"gpu:{self.gpu}")
+
+
+def _configure(config: Any, saved: SavedModel, settings: Settings, tuned: bool) -> None:
+    config.disable_glog_info()
+    config.switch_ir_optim(tuned)
+    config.set_cpu_math_library_num_threads(settings.threads)
+    if settings.gpu is not None:
+        kinds = paddle.inference.PrecisionType
+        half = tuned and settings.precision == "fp16"
+        config.enable_use_gpu(256, settings.gpu, kinds.Half if half else kinds.Float32)
+        return
+    if not tuned:
+        config.disable_mkldnn()
+        return
+    config.enable_mkldnn()
+    config.set_mkldnn_cache_capacity(CACHED_SHAPES)
+    if settings.precision == "bf16":
+        config.enable_mkldnn_bfloat16()
+        if compat.PADDLE_3 and not saved.is_json:
+            config.set_bfloat16_op(_BF16_OPERATORS)
+    resizes = saved.program.resizes
+    if resizes and saved.is_json and (compat.ONEDNN_FAILS_ON_JSON_RESIZE or not all(resizes)):
+        config.delete_pass("onednn_placement_pass")  # Fused convolutions stay on oneDNN.
+    elif resizes and not saved.is_json and all(resizes):
+        config.pass_builder().insert_pass(1, compat.ONEDNN_RESIZE_PASS)

@@ -1,0 +1,123 @@
+"""Runs a saved model on the fastest path that proves right."""
+
+from __future__ import annotations
+
+import re
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import numpy as np
+
+from .. import arrays
+from ..arrays import Array
+from ..compat import paddle
+from .files import SavedModel
+from .predictor import TOLERANCE, Predictor, Settings
+
+Path = Callable[[Sequence[Array]], list[Array]]
+
+TUNED, PLAIN, EAGER = LEVELS = range(3)  # The paths, fastest first.
+
+_PADDLE_ERRORS = (RuntimeError, ValueError, TypeError, IndexError, OSError)
+
+
+class Runner:
+    """Safe to call from several threads."""
+
+    def __init__(self, saved: SavedModel, settings: Settings, trusted: bool = False) -> None:
+        self.saved, self.settings, self.trusted = saved, settings, trusted
+        self.lock = threading.Lock()
+        self.level = TUNED
+        self.path: Path | None = None
+        self._settle(lambda path: None, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self.saved, self.settings)
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        with self.lock:
+            if not self.trusted and self.level == TUNED:
+                self._compare(inputs)
+            return self._settle(lambda path: path(inputs), inputs)
+
+    def _settle(self, use: Callable[[Path], Any], inputs: Sequence[Array] | None) -> Any:
+        """Use the fastest path that works. If none does, the input is at fault and none is lost."""
+        errors: list[Exception] = []
+        for level in LEVELS[self.level :]:
+            try:
+                path, self.path = self.path or self._open(level), None  # An error spoils a path.
+                result = use(path)
+            except _PADDLE_ERRORS as error:
+                errors.append(error)
+                continue
+            self.path, self.level = path, level
+            if errors:
+                self._warn(f"fails: {first_line(errors[0])}")
+            return result
+        cause = errors[min(1, len(errors) - 1)]  # The plain path's words are the clearest.
+        if inputs is None:
+            problem = f"Paddle {paddle.__version__} cannot load {self.saved.path}"
+            raise ValueError(f"{problem}: {first_line(cause)}") from cause
+        raise ValueError(
+            f"{self.saved.path.name} cannot run on inputs of shape "
+            f"{[list(x.shape) for x in inputs]}: {first_line(cause)} If its sides must be "
+            "multiples of some number, use a wrapper's pad_to_multiple."
+        ) from cause
+
+    def _open(self, level: int) -> Path:
+        if level == EAGER:
+            return _eager_path(self.saved)
+        return Predictor(self.saved, self.settings, tuned=level == TUNED)
+
+    def _compare(self, inputs: Sequence[Array]) -> None:
+        """Some of oneDNN's operators ignore options, so the first sample takes both paths."""
+        batches = {x.shape[0] if x.ndim else None for x in inputs}
+        if len(batches) == 1 and all(s.shape[:1] == (None,) for s in self.saved.program.inputs):
+            inputs = [x[:1] for x in inputs]
+        found = self._settle(lambda path: path(inputs), inputs)
+        if self.level != TUNED:
+            return
+        try:
+            plain = self._open(PLAIN)
+            expected = plain(inputs)
+        except _PADDLE_ERRORS:  # A model with oneDNN's own operators runs nowhere else.
+            expected = found
+        self.trusted = agree(found, expected, TOLERANCE[self.settings.precision])
+        if not self.trusted:
+            self.path, self.level = plain, PLAIN
+            self._warn("gives other numbers than the plain one.")
+
+    def _warn(self, reason: str) -> None:
+        message = f"{self.saved.path.name} runs on a slower path, as the tuned one {reason}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _eager_path(saved: SavedModel) -> Path:
+    layer = saved.jit_layer()
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        with paddle.no_grad():
+            return paddle.utils.flatten(layer(*(arrays.tensor(x).clone() for x in inputs)))
+
+    return run
+
+
+def agree(found: Sequence[Array], expected: Sequence[Array], tolerance: float) -> bool:
+    """Whether outputs are equal but for rounding, which may also tip a few close decisions."""
+    for a, b in zip(map(arrays.to_numpy, found), map(arrays.to_numpy, expected)):
+        if a.shape != b.shape:
+            return False
+        spread = np.abs(b[np.isfinite(b)]).max(initial=0) if arrays.is_float(b) else 0
+        close = np.isclose(a, b, rtol=0, atol=tolerance * spread + 1e-7, equal_nan=True)
+        if (~close).sum() > max(tolerance, 0.005) * close.size:
+            return False
+    return len(found) == len(expected)
+
+
+def first_line(error: BaseException) -> str:
+    """The cause in one of Paddle's long messages."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    causes = [line for line in lines if re.match(r"\([A-Z]\w+\) |\w+Error: ", line)]
+    return (causes[-1:] or lines or [type(error).__name__])[0][:400]

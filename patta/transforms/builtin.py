@@ -1,0 +1,73 @@
+"""The base of the built-in transforms, whose hooks all come from one step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from .. import checks
+from ..arrays import Array
+from ..core.steps import Opaque, Step
+from ..core.views import View
+from ..loop import Transformer
+from .custom import HOOKS, BaseTransform, ImageOnlyTransform
+
+
+class BuiltIn(BaseTransform):
+    """A hook can be given `image_size=(height, width)` where its output does not show that."""
+
+    def __init__(self, name: str, params: Iterable[Any]) -> None:
+        values = checks.listed(f"The values of {type(self).__name__}", params)
+        super().__init__(name, map(self.check, values))
+
+    def check(self, value: Any) -> Any:
+        """A valid value in its usual form."""
+        return checks.number(f"A value of {type(self).__name__}", value)
+
+    def step(self, value: Any) -> Step:
+        raise NotImplementedError
+
+    def _own_steps(self, value: Any) -> tuple[Step, ...]:
+        value = self.check(value)
+        return () if self.is_identity(value) else (self.step(value),)
+
+    def steps(self, value: Any) -> tuple[Step, ...]:
+        own = self._own_steps(value)
+        if all(getattr(getattr(self, h), "__func__", None) is getattr(BuiltIn, h) for h in HOOKS):
+            return own
+        moves = not isinstance(self, ImageOnlyTransform)
+        return (Opaque(self, value, moves, reflects=any(step.reflects for step in own)),)
+
+    def _transformer(self, args: tuple[Any, ...], params: dict[str, Any]) -> Transformer:
+        name = type(self).__name__
+        value = args[0] if args else params.get(self.pname, self.params[0])
+        return Transformer(View(self._own_steps(value), name, (name,) if self.planar else ()))
+
+    def apply_aug_image(self, image: Array, *args: Any, **params: Any) -> Array:
+        return self._transformer(args, params).augment_image(image)
+
+    def apply_deaug_mask(self, mask: Array, *args: Any, **params: Any) -> Array:
+        return self._transformer(args, params).deaugment_mask(mask, size=params.get("image_size"))
+
+    def apply_deaug_label(self, label: Array, *args: Any, **params: Any) -> Array:
+        return label
+
+    def apply_deaug_keypoints(self, keypoints: Array, *args: Any, **params: Any) -> Array:
+        size = params.get("image_size")
+        return self._transformer(args, params).deaugment_keypoints(keypoints, size=size)
+
+
+class Switch(BuiltIn):
+    """A transform that is either applied or not."""
+
+    identity_param = False
+
+    def __init__(self) -> None:
+        super().__init__("apply", [False, True])
+
+    def check(self, value: Any) -> bool:
+        if value not in (False, True):
+            raise ValueError(
+                f"A value of {type(self).__name__} must be True or False, not {value!r}."
+            )
+        return bool(value)

@@ -1,0 +1,80 @@
+"""The base classes of users' own transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .. import arrays, checks
+from ..arrays import Array
+from ..core.steps import Opaque, Step
+
+HOOKS = ("apply_aug_image", "apply_deaug_mask", "apply_deaug_label", "apply_deaug_keypoints")
+
+
+class BaseTransform:
+    """One parameter, `name`, and the values to try. Hooks are called as `hook(x, name=value)`."""
+
+    identity_param: Any = None
+    planar = False  # Whether it is 2-D only.
+
+    def __init__(self, name: str, params: Iterable[Any]) -> None:
+        self.pname = name
+        self.params = checks.listed(f"The values of {type(self).__name__}", params)
+        if self.identity_param is not None and not any(map(self.is_identity, self.params)):
+            self.params.insert(0, self.identity_param)
+        if not self.params:
+            raise ValueError(
+                f"{type(self).__name__} needs at least one value, but the list is empty."
+            )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.pname}={self.params!r})"
+
+    def is_identity(self, value: Any) -> bool:
+        if self.identity_param is None or arrays.is_array(value):
+            return self.identity_param is not None and np.array_equal(value, self.identity_param)
+        return bool(value == self.identity_param)
+
+    def describe(self, value: Any) -> str:
+        """The name of one variant, for printing."""
+        shown = f"{value:.4g}" if isinstance(value, float) else getattr(value, "__name__", value)
+        return type(self).__name__ + ("" if value is True else f"({shown})")
+
+    def draw(self, rng: np.random.Generator) -> Any:
+        """A value for `RandomViews`."""
+        return self.params[rng.integers(len(self.params))]
+
+    def steps(self, value: Any) -> tuple[Step, ...]:
+        return (Opaque(self, value, moves=not isinstance(self, ImageOnlyTransform)),)
+
+    def apply_aug_image(self, image: Array, *args: Any, **params: Any) -> Array:
+        raise NotImplementedError
+
+    def apply_deaug_mask(self, mask: Array, *args: Any, **params: Any) -> Array:
+        raise NotImplementedError
+
+    def apply_deaug_label(self, label: Array, *args: Any, **params: Any) -> Array:
+        raise NotImplementedError
+
+    def apply_deaug_keypoints(self, keypoints: Array, *args: Any, **params: Any) -> Array:
+        raise NotImplementedError
+
+
+class DualTransform(BaseTransform):
+    """Moves pixels, so it defines a hook for each kind of output that it is used with."""
+
+
+class ImageOnlyTransform(BaseTransform):
+    """Leaves every pixel in its place, so outputs need no undoing."""
+
+    def apply_deaug_mask(self, mask: Array, *args: Any, **params: Any) -> Array:
+        return mask
+
+    def apply_deaug_label(self, label: Array, *args: Any, **params: Any) -> Array:
+        return label
+
+    def apply_deaug_keypoints(self, keypoints: Array, *args: Any, **params: Any) -> Array:
+        return keypoints

@@ -1,0 +1,162 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+from support import Classifier, SegNet, close, identity, noise, save, smooth
+
+import patta as tta
+from patta import ClassificationTTAWrapper as Classify
+from patta import SegmentationTTAWrapper as Segment
+from patta import aliases
+
+FREE = [None, 3, None, None]
+FLIP, D4 = aliases.hflip_transform(), aliases.d4_transform()
+
+
+class Ids(SegNet):
+    def forward(self, x):
+        return self.body(x).argmax(1)
+
+
+class Pose(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2D(3, 4, 4, 4)
+
+    def forward(self, x):
+        maps = self.conv(x)
+        return {"maps": maps, "points": nn.functional.sigmoid(maps.mean([2, 3]))}
+
+
+class ChannelsLast(SegNet):
+    def forward(self, x):
+        return self.body(x.transpose([0, 3, 1, 2])).transpose([0, 2, 3, 1])
+
+
+COLOURS = tta.OneOf(
+    [
+        tta.Add([0.1]),
+        tta.AdjustContrast([1.2]),
+        tta.AdjustHue([0.1]),
+        tta.AdjustSaturation([0.5], mean=0.5, std=2),
+        tta.GaussianBlur([3]),
+        tta.Sharpen([3]),
+    ]
+)
+MOVES = tta.OneOf(
+    [
+        tta.Rotate([20]),
+        tta.Zoom([1.2]),
+        tta.Translate([(0.1, -3)]),
+        tta.HorizontalShift([-0.3]),
+        tta.Scale([0.7, 1.1], "linear"),
+        tta.Scale([1.3]),
+        tta.Transpose(),
+    ]
+)
+POSE_KINDS = {
+    "maps": tta.Heatmap(flip_pairs=[(0, 1)], shift=True),
+    "points": tta.Keypoints(scaled=True, flip_pairs=[(0, 1)]),
+}
+WRAPPERS = {
+    "flip": lambda: Segment(SegNet(), FLIP),
+    "moves": lambda: Segment(SegNet(), MOVES, "gmean", activation="softmax", pad_to_multiple=8),
+    "crops": lambda: Segment(SegNet(), aliases.five_crop_transform(), "max"),
+    "ids": lambda: Segment(Ids(), D4),
+    "votes": lambda: Classify(Classifier(), aliases.ten_crop_transform(24, 24), "vote"),
+    "colours": lambda: Classify(Classifier(), COLOURS, weights=range(1, 8)),
+    "pose": lambda: tta.TTAWrapper(
+        Pose(), tta.OneOf([FLIP, tta.Rotate([20]), tta.Scale([1.5], "linear")]), POSE_KINDS
+    ),
+}
+
+
+@pytest.mark.filterwarnings("error:.*slower path")
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_the_saved_model_equals_the_wrapper_at_other_shapes(tmp_path, name):
+    wrapper = WRAPPERS[name]()
+    path = tta.export(wrapper, tmp_path / "tta", FREE)
+    for model in (paddle.jit.load(str(tmp_path / "tta")), tta.load_model(path)):
+        for x in (smooth(1, 3, 40, 72), smooth(3, 3, 90, 50)):
+            outputs = (paddle.utils.flatten(f(paddle.to_tensor(x))) for f in (model, wrapper))
+            for found, expected in zip(*outputs):
+                assert found.shape == expected.shape
+                assert np.isclose(found.numpy(), expected.numpy(), atol=5e-3).mean() > 0.995
+    assert wrapper.model.training
+
+
+@pytest.mark.parametrize("source", ["auto", "jit", "accelerated", "paddle2"])
+def test_from_any_kind_of_model(tmp_path, source):
+    if source in ("auto", "jit"):
+        model = tta.load_model(save(SegNet(), tmp_path / "net"), source)
+    else:
+        paddle2 = Path(__file__).parent / "data/paddle2"
+        model = tta.load_model(paddle2) if source == "paddle2" else tta.accelerate(SegNet())
+    wrapper, x = Segment(model, D4), noise(3, 3, 10, 14)
+    close(tta.load_model(tta.export(wrapper, tmp_path / "tta", FREE))(x), wrapper(x))
+
+
+def test_channels_last_volumes_and_fixed_shapes(tmp_path):
+    for wrapper, shape, x in [
+        (Segment(ChannelsLast(), D4, data_format="NHWC"), [None, None, None, 3], noise(2, 8, 6, 3)),
+        (
+            Segment(nn.Conv3D(1, 2, 1), [tta.DepthFlip(), tta.Scale([1.5], "linear")]),
+            [None, 1, None, None, None],
+            noise(1, 1, 4, 5, 6),
+        ),
+        (Segment(SegNet(), tta.GaussianNoise([0.1])), [2, 3, 8, 6], noise(2, 3, 8, 6)),
+    ]:
+        close(tta.load_model(tta.export(wrapper, tmp_path, shape))(x), wrapper(x))
+
+
+def test_it_runs_without_patta(tmp_path):
+    wrapper, x = Segment(SegNet(), D4), noise(3, 3, 10, 14)
+    path = tta.export(wrapper, tmp_path / "tta", FREE)
+    np.save(tmp_path / "x.npy", x)
+    code = f"""
+import sys, zlib; sys.modules["patta"] = None
+import numpy as np, paddle
+config = paddle.inference.Config("{path.name}", "tta.pdiparams")
+config.disable_mkldnn()
+predictor = paddle.inference.create_predictor(config)
+predictor.get_input_handle("image").copy_from_cpu(np.load("x.npy"))
+predictor.run()
+np.save("y.npy", predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu())
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    close(np.load(tmp_path / "y.npy"), wrapper(x))
+
+
+class Unfaithful(nn.Layer):
+    def forward(self, x):
+        return x + (0.0 if paddle.in_dynamic_mode() else 1.0)
+
+
+def test_a_failure_leaves_earlier_files_untouched(tmp_path):
+    tta.export(Segment(SegNet(), FLIP), tmp_path / "tta", FREE)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(ValueError, match="nothing was saved"):
+        tta.export(Segment(Unfaithful(), FLIP), tmp_path / "tta", FREE)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("build", "name"),
+    [
+        (lambda: Classify(Classifier(), FLIP, early_exit=True), "early_exit"),
+        (lambda: tta.DetectionTTAWrapper(SegNet(), FLIP), "box fusion"),
+        (lambda: Segment(SegNet(), FLIP, paddle.median), "merge_mode"),
+        (lambda: Segment(SegNet(), tta.Lambda(identity)), "Lambda"),
+        (lambda: Segment(identity, FLIP), "function as model"),
+        (lambda: Segment(tta.Tiled(SegNet(), 8), FLIP), "Tiled"),
+        (lambda: Segment(SegNet(), tta.GaussianNoise([1])), "GaussianNoise"),
+    ],
+)
+def test_what_is_no_graph_is_refused_by_name(tmp_path, build, name):
+    with pytest.raises(ValueError, match=name):
+        tta.export(build(), tmp_path / "tta", FREE)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,192 @@
+"""Random policies on odd sizes, against loops written in NumPy."""
+
+import itertools
+
+import numpy as np
+import paddle
+from hypothesis import given
+from hypothesis import strategies as st
+from support import centroid, close, noise, positional, resized
+
+import patta as tta
+
+ODD = st.sampled_from([31, 37, 41, 47])
+
+
+def turn(k):
+    return (lambda x: np.rot90(x, k, (2, 3))), (lambda y, shape: np.rot90(y, -k, (2, 3)))
+
+
+def both_ways(function):
+    return function, lambda y, shape: function(y)
+
+
+def translate(x):
+    return np.pad(x, [(0, 0)] * 3 + [(3, 0)])[..., :-3]
+
+
+def untranslate(y, shape):
+    """NaN marks what a view could not see."""
+    return np.pad(y[..., 3:], [(0, 0)] * 3 + [(0, 3)], constant_values=np.nan)
+
+
+KEEP = both_ways(lambda x: x)
+# Each transform, with a (do, undo) pair for each of its values.
+NAIVE = [
+    (tta.HorizontalFlip(), [KEEP, both_ways(lambda x: x[..., ::-1])]),
+    (tta.VerticalFlip(), [KEEP, both_ways(lambda x: x[..., ::-1, :])]),
+    (tta.Transpose(), [KEEP, both_ways(lambda x: x.swapaxes(2, 3))]),
+    (tta.Rotate90([90, 180]), [KEEP, turn(1), turn(2)]),
+    (tta.Multiply([0.5]), [KEEP, (lambda x: x / 2, KEEP[1])]),
+    (
+        tta.VerticalShift([0.2]),
+        [
+            KEEP,
+            (
+                lambda x: np.roll(x, int(0.2 * x.shape[2]), 2),
+                lambda y, s: np.roll(y, -int(0.2 * s[0]), 2),
+            ),
+        ],
+    ),
+]
+RESAMPLING = [
+    (
+        tta.Scale([1.3], "linear"),
+        [KEEP, (lambda x: resized(x, [int(1.3 * side) for side in x.shape[2:]]), resized)],
+    ),
+    (tta.Translate([(3, 0)]), [KEEP, (translate, untranslate)]),
+]
+
+
+def naive_views(parts, x):
+    for pairs in itertools.product(*(pairs for _, pairs in parts)):
+        view, shapes = x, []
+        for do, _ in pairs:
+            shapes.append(view.shape[2:])
+            view = do(view)
+        y = positional(view)
+        for (_, undo), shape in zip(pairs[::-1], shapes[::-1]):
+            y = undo(y, shape)
+        yield y
+
+
+def weighted_mean(views, weights):
+    return np.nansum(views * weights, 0) / (~np.isnan(views) * weights).sum(0)
+
+
+def votes(views):
+    return np.where(np.isnan(views), np.nan, views == views.max(2, keepdims=True))
+
+
+def upper_median(stack):
+    return paddle.sort(stack, 0)[stack.shape[0] // 2]
+
+
+def naive_upper_median(views, weights):
+    return np.take_along_axis(np.sort(views, 0), (~np.isnan(views)).sum(0, keepdims=True) // 2, 0)[
+        0
+    ]
+
+
+MERGES = {
+    "mean": weighted_mean,
+    "sum": lambda v, w: np.nansum(v * w, 0),
+    "gmean": lambda v, w: np.exp(weighted_mean(np.log(v), w)),
+    "tsharpen": lambda v, w: weighted_mean(v**0.5, w),
+    "vote": lambda v, w: weighted_mean(votes(v), w),
+    "max": lambda v, w: np.nanmax(v, 0),
+    "min": lambda v, w: np.nanmin(v, 0),
+    upper_median: naive_upper_median,
+}
+
+
+@st.composite
+def naive_policies(draw):
+    parts = draw(st.lists(st.sampled_from(NAIVE), max_size=3))
+    return draw(st.permutations([*parts, draw(st.sampled_from(RESAMPLING))]))
+
+
+@given(naive_policies(), ODD, ODD, st.booleans(), st.booleans())
+def test_the_engine_equals_a_naive_loop_in_every_mode(parts, height, width, gradients, batched):
+    x, policy = noise(2, 3, height, width), tta.Compose([transform for transform, _ in parts])
+    views = np.stack(list(naive_views(parts, x)))
+
+    def model(image):
+        return paddle.to_tensor(positional(image.numpy()), stop_gradient=not gradients)
+
+    for mode, oracle in MERGES.items():
+        weights = None if mode in ("max", "min", upper_median) else 0.5 + noise(len(policy))
+        wrapper = tta.SegmentationTTAWrapper(
+            model,
+            policy,
+            mode,
+            weights=weights,
+            differentiable=gradients,
+            max_batch=6 if batched else None,
+        )
+        expected = oracle(views, None if weights is None else weights.reshape(-1, 1, 1, 1, 1))
+        wrong = ~np.isclose(wrapper(x).numpy(), expected, atol=1e-4, rtol=1e-4)
+        assert wrong.mean() <= (0.001 if mode == "vote" else 0), mode
+
+
+@given(naive_policies(), ODD, ODD)
+def test_the_manual_loop_and_predict_equal_a_naive_loop(parts, height, width):
+    x, policy = noise(2, 3, height, width), tta.Compose([transform for transform, _ in parts])
+    views = np.stack(list(naive_views(parts, x)))
+    merger = tta.base.Merger()
+    for transformer, expected in zip(policy, views):
+        mask = transformer.deaugment_mask(positional(transformer.augment_image(x)))
+        close(mask, np.nan_to_num(expected), atol=1e-4)
+        merger.append(mask, coverage=transformer.coverage())
+    close(merger.result, np.nanmean(views, 0), atol=1e-4)
+    close(
+        tta.SegmentationTTAWrapper(positional, policy).predict(x).std,
+        np.nanstd(views, 0),
+        atol=1e-4,
+    )
+
+
+GEOMETRY = [
+    tta.HorizontalFlip(),
+    tta.VerticalFlip(),
+    tta.Transpose(),
+    tta.Rotate90([90, 270]),
+    tta.HorizontalShift([0.06]),
+    tta.VerticalShift([-0.06]),
+    tta.Scale([0.8, 1.7], "linear"),
+    tta.Scale([1.4], "linear", align_corners=True),
+    tta.Resize([(40, 56)], interpolation="linear"),
+    tta.Rotate(limit=180),
+    tta.Zoom([0.8, 1.15]),
+    tta.Translate([(2, -0.05)]),
+]
+
+
+@given(
+    st.lists(st.sampled_from(GEOMETRY), min_size=1, max_size=4, unique=True),
+    ODD,
+    ODD,
+    st.tuples(st.floats(0.45, 0.55), st.floats(0.45, 0.55)),
+    st.integers(0, 99),
+    st.sampled_from([1, 16]),
+)
+def test_a_spot_comes_back_as_mask_heatmap_and_keypoint(
+    parts, height, width, place, seed, multiple
+):
+    spot = np.array(place) * (width, height) + (2, -1)
+    rows, columns = np.indices((height, width)) + 0.5
+    x = np.exp(-((columns - spot[0]) ** 2 + (rows - spot[1]) ** 2) / 4).astype("float32")[
+        None, None
+    ]
+
+    def model(image):
+        return image, image, centroid(image)
+
+    kinds = [tta.Mask(), tta.Heatmap(), tta.Keypoints()]
+    # One view at a time, so that errors cannot cancel out.
+    for view in list(tta.RandomViews(parts, 3, seed))[1:]:
+        policy = tta.Views([[], view])
+        wrapper = tta.TTAWrapper(model, policy, kinds, weights=[1e-6, 1], pad_to_multiple=multiple)
+        mask, heatmap, points = wrapper(x)
+        for found in (centroid(mask), centroid(heatmap), points.numpy()):
+            close(found[0, 0], spot, atol=0.15)

@@ -1,0 +1,80 @@
+import tracemalloc
+
+import numpy as np
+import paddle
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from paddle import nn
+from support import Recorder, close, identity, noise, save
+
+import patta as tta
+
+
+@pytest.mark.parametrize("side", [9, 3])
+def test_a_fixed_size_model_takes_any_size(tmp_path, side):
+    model = tta.load_model(save(nn.ReLU(), tmp_path / "model", [1, 2, 4, 4]))
+    x = noise(2, 2, side, side)
+    close(tta.Tiled(model, 4, 1)(x), x)
+    close(tta.SegmentationTTAWrapper(tta.Tiled(model, 4), tta.aliases.d4_transform())(x), x)
+
+
+@given(
+    st.integers(1, 50),
+    st.integers(1, 50),
+    st.sampled_from([0, 3, 0.5, (7, 1)]),
+    st.sampled_from([1, 2, 4]),
+    st.sampled_from([None, 5]),
+)
+def test_a_local_model_gives_its_untiled_result(height, width, overlap, stride, max_batch):
+    def model(x):
+        x = np.asarray(x)
+        return {
+            "fine": x.repeat(2, 2).repeat(2, 3),
+            "ids": (x[:, 0, ::stride, ::stride] * 9).astype(int),
+        }
+
+    x = noise(2, 2, height, width)
+    result = tta.Tiled(model, (8, 12), overlap, max_batch=max_batch)(x)
+    for key, expected in model(x).items():
+        close(result[key], expected)
+
+
+def test_there_are_no_seams():
+    levels = iter(np.tile([0.0, 1.0], 50))
+    result = tta.Tiled(lambda x: paddle.ones_like(x) * next(levels), 64, 32)(noise(1, 1, 64, 256))
+    assert np.ptp(result.numpy()) == pytest.approx(1, abs=0.01)
+    assert np.abs(np.diff(result.numpy())).max() < 0.06
+
+
+def test_tiles_are_batched():
+    model = Recorder()
+    tta.Tiled(model, 4, 0, max_batch=4)(noise(1, 1, 12, 12))
+    assert [shape[0] for shape in model.shapes] == [1, 4, 4]
+
+
+def test_volumes_channels_last_and_aligned_arguments():
+    volume, x = noise(1, 2, 7, 9, 5), noise(1, 9, 7, 3)
+    close(tta.Tiled(identity, (4, 4, 3))(volume), volume)
+    tiled = tta.Tiled(lambda image, other: image + other, 4, data_format="NHWC")
+    wrapper = tta.SegmentationTTAWrapper(tiled, tta.aliases.d4_transform(), data_format="NHWC")
+    close(wrapper(x, tta.Spatial(2 * x)), 3 * x)
+
+
+def test_flips_need_memory_for_two_outputs():
+    x = noise(1, 3, 1000, 1000)
+    wrapper = tta.SegmentationTTAWrapper(tta.Tiled(identity, 128), tta.aliases.flip_transform())
+    tracemalloc.start()
+    wrapper(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.2 * x.nbytes
+
+
+def test_what_cannot_be_tiled():
+    with pytest.raises(ValueError, match="less than tile"):
+        tta.Tiled(identity, 8, 8)
+    with pytest.raises(ValueError, match="blends maps"):
+        tta.Tiled(lambda x: x.mean([2, 3]), 8)(noise(1, 1, 9, 9))
+    with pytest.raises(ValueError, match="no whole stride"):
+        tta.Tiled(lambda x: x[..., 1:-1, 1:-1], 8)(noise(1, 1, 9, 9))
