@@ -1,0 +1,45 @@
+"""Reads the aliases that `--tta` takes."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Callable
+
+from .. import aliases, checks
+from ..policies import Compose, Views
+from . import values
+
+
+def is_file(text: str) -> bool:
+    return text.lower().endswith((".json", ".yaml", ".yml")) or os.sep in text.partition(":")[0]
+
+
+def of_aliases(text: str) -> Views:
+    """Every combination of the parts of such as `hflip+multiscale:0.75,1,1.25`."""
+    parts = [_alias(*part.strip().partition(":")[::2]) for part in text.split("+")]
+    return parts[0] if len(parts) == 1 else Compose(parts)
+
+
+def _alias(name: str, argument: str) -> Views:
+    plain: dict[str, Callable[[], Views]] = {
+        "none": lambda: Compose([]),
+        "hflip": aliases.hflip_transform,
+        "vflip": aliases.vflip_transform,
+        "flip": aliases.flip_transform,
+        "d4": aliases.d4_transform,
+        "candidate": aliases.candidate_transform,
+    }
+    crops: dict[str, Any] = {
+        "five_crop": aliases.five_crop_transform,
+        "ten_crop": aliases.ten_crop_transform,
+    }
+    name = checks.choice("--tta", name.removesuffix("_transform"), [*plain, *crops, "multiscale"])
+    if name == "multiscale":
+        return aliases.multiscale_transform(
+            values.numbers(name, argument or "0.75,1,1.25"), "linear"
+        )
+    if name in crops:
+        return crops[name](*(values.size(name, argument) if argument else ()))
+    if argument:
+        raise ValueError(f"--tta {name} takes no value, but was given {argument!r}.")
+    return plain[name]()

@@ -1,0 +1,153 @@
+"""Writes files whole or not at all, and keeps the record that lets `predict` resume."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import shutil
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from .options import Format
+
+STATE = ".patta"
+PICTURE_FOLDERS = ("masks", "overlays", "uncertainty")
+
+Row = dict[str, Any]
+
+
+@contextmanager
+def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
+    """A draft to write, which takes the place of `path` once it is complete."""
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    draft = (drafts or path.parent) / f".draft-{uuid.uuid4().hex}{path.suffix}"
+    try:
+        yield draft
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def check_target(
+    path: Path, suffixes: tuple[str, ...], overwrite: bool, inputs: Iterable[Any]
+) -> None:
+    """Refuse a file to write before the work for it is done."""
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise ValueError(f"--out must be a {' or '.join(suffixes)} file, not {path}.")
+    if not path.exists():
+        return
+    if any(given and os.path.exists(given) and path.samefile(given) for given in inputs):
+        raise ValueError(f"{path} is an input of this command. Choose another --out.")
+    if not overwrite:
+        raise FileExistsError(f"{path} exists. Choose another --out, or pass --overwrite.")
+
+
+class Store:
+    """A folder of results.
+
+    `.patta/run.json` says what they were made with. Each process appends to a journal of its own,
+    a line for each image once its pictures are in place; the table is made from those lines.
+    """
+
+    def __init__(self, folder: Path, settings: Mapping[str, str]) -> None:
+        self.folder, self.settings = folder, dict(settings)
+        self.state = folder / STATE
+        self.manifest = self.state / "run.json"
+        self.journal = self.state / f"{time.time_ns():020}-{uuid.uuid4().hex}.jsonl"
+        self.tables = {form: folder / f"results.{form.value}" for form in Format}
+        self.lock = threading.Lock()
+
+    def claim(self, inputs: Iterable[str], overwrite: bool) -> None:
+        """Make the folder ready for this run, or raise with nothing changed."""
+        pictures = [self.folder / name for name in PICTURE_FOLDERS if (self.folder / name).exists()]
+        tables = [path for path in self.tables.values() if path.exists()]
+        if (pictures or tables) and not self.manifest.exists():
+            other = (pictures or tables)[0]
+            raise FileExistsError(f"{other} exists, but is not patta's. Choose another --out.")
+        places = tuple(os.path.realpath(path) + os.sep for path in pictures)
+        for image in inputs if places else ():
+            if os.path.realpath(image).startswith(places):
+                raise ValueError(f"The input {image} lies among the results. Choose another --out.")
+        changed = self.differences() if self.manifest.exists() else []
+        if changed and not overwrite:
+            raise FileExistsError(
+                f"{self.folder} holds the results of a run that differs in: {', '.join(changed)}. "
+                "Choose another --out, or pass --overwrite to delete them."
+            )
+        # The manifest changes last, so a kill here cannot leave old results under new settings.
+        journals = list(self.state.glob("*.jsonl")) if overwrite else []
+        for path in (*tables, *journals, *self.state.glob(".draft-*")):
+            path.unlink()
+        for path in pictures if overwrite else ():
+            shutil.rmtree(path)
+        with replacing(self.manifest) as draft:
+            draft.write_text(json.dumps(self.settings, indent=1))
+
+    def differences(self) -> list[str]:
+        before = json.loads(self.manifest.read_bytes())
+        return [name for name, value in self.settings.items() if before.get(name) != value]
+
+    def add(self, name: str, stamp: str, rows: list[Row], pictures: Mapping[str, bytes]) -> None:
+        for file, content in pictures.items():
+            with replacing(self.folder / file, self.state) as draft:
+                draft.write_bytes(content)
+        line = json.dumps({"name": name, "stamp": stamp, "files": list(pictures), "rows": rows})
+        with self.lock, self.journal.open("ab") as stream:
+            stream.write(line.encode() + b"\n")
+
+    def _entries(self) -> Iterator[tuple[dict[str, Any], Path, int]]:
+        """Every journal's lines, oldest first, with where each starts."""
+        for journal in sorted(self.state.glob("*.jsonl")):
+            with journal.open("rb") as stream:
+                start = 0
+                for line in stream:
+                    with suppress(ValueError):  # A kill may have cut the last line short.
+                        yield json.loads(line), journal, start
+                    start += len(line)
+
+    def finished(self) -> dict[str, str | None]:
+        """By name, the stamp that an image had when its results were made, if they are there."""
+        return {
+            entry["name"]: entry["stamp"]
+            if all((self.folder / file).is_file() for file in entry["files"])
+            else None
+            for entry, _, _ in self._entries()
+        }
+
+    def _rows(self, names: Iterable[str]) -> Iterator[Row]:
+        places = {entry["name"]: (journal, start) for entry, journal, start in self._entries()}
+        with ExitStack() as stack:
+            journals = {journal for journal, _ in places.values()}
+            streams = {journal: stack.enter_context(journal.open("rb")) for journal in journals}
+            for name in names:
+                journal, start = places[name]
+                streams[journal].seek(start)
+                for row in json.loads(streams[journal].readline())["rows"]:
+                    yield {"file": name, **row}
+
+    def write_table(self, names: Iterable[str], form: Format) -> Path:
+        text: Any = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
+        with replacing(self.tables[form], self.state) as draft, draft.open("w", **text) as stream:
+            writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
+            for index, row in enumerate(self._rows(names)):
+                if form is Format.jsonl:
+                    stream.write(json.dumps(row, ensure_ascii=False) + "\n")
+                    continue
+                if index == 0:
+                    writer.writerow(row)
+                writer.writerow(map(_no_formula, row.values()))
+        return self.tables[form]
+
+
+def _no_formula(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula, even in quotes."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return "'" + cell if risky else cell

@@ -1,0 +1,57 @@
+"""Messages and progress. Text is never read as markup, since it holds users' file names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Callable
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+_out, _err = (
+    Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    for stderr in (False, True)
+)
+
+# The library's messages name remedies in Python.
+_FLAGS = {
+    r"Use Zoom to scale .* any size\.": "Use --resize, --tile, or --any-size if it takes any size.",
+    r"a wrapper's pad_to_multiple": "--pad-to-multiple",
+    r"""activation=["'](\w+)["']""": r"--activation \1",
+    r"""merge_mode=["'](\w+)["']""": r"--merge \1",
+    r"\bearly_exit\b": "--early-exit",
+    r"\bflip_pairs\b": "--flip-pairs",
+}
+_UNPRINTABLE = re.compile("[\0-\t\v-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def _printable(text: object) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def say(text: object) -> None:
+    _out.print(_printable(text))
+
+
+def complain(text: object) -> None:
+    _err.print(_printable(text), style="red")
+
+
+def reason(error: BaseException) -> str:
+    text = str(error.args[0] if isinstance(error, KeyError) else error) or type(error).__name__
+    for python, flag in _FLAGS.items():
+        text = re.sub(python, flag, text)
+    return text
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar, and the function that advances it."""
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=_err, transient=True, refresh_per_second=2, disable=not _err.is_terminal
+    ) as bar:
+        yield partial(bar.advance, bar.add_task(title, total=total))
