@@ -4,8 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .policies import Compose
-from .transforms import DepthFlip, FiveCrops, HorizontalFlip, Rotate90, Scale, VerticalFlip
+from .policies import Compose, OneOf, Views
+from .transforms import (
+    AdjustBrightness,
+    AdjustContrast,
+    DepthFlip,
+    FiveCrops,
+    GaussianBlur,
+    HorizontalFlip,
+    Rotate90,
+    Scale,
+    Translate,
+    VerticalFlip,
+    Zoom,
+)
 
 
 def hflip_transform() -> Compose:
@@ -46,3 +58,19 @@ def five_crop_transform(crop_height: int | None = None, crop_width: int | None =
 def ten_crop_transform(crop_height: int | None = None, crop_width: int | None = None) -> Compose:
     """Five crops of the image and five of its mirror."""
     return Compose([HorizontalFlip(), FiveCrops(crop_height, crop_width)])
+
+
+def candidate_transform(crop_height: int | None = None, crop_width: int | None = None) -> Views:
+    """A pool for `tune`: mild changes of framing and tone, each also mirrored.
+
+    Every view has the image's size, or the crop's if one is given, so a fixed-size model takes it.
+    """
+    tones = [AdjustContrast([0.8, 1.2]), GaussianBlur([3])]
+    if crop_height is None and crop_width is None:
+        shifts = Translate([(0.03, 0.03), (-0.03, -0.03)])
+        others = [Zoom([0.9, 1.1, 1.2]), shifts, AdjustBrightness([0.8, 1.2]), VerticalFlip()]
+        return Compose([HorizontalFlip(), OneOf([*others, *tones])])
+    crops = FiveCrops(crop_height, crop_width)
+    *corners, centre = Compose([crops])
+    centred = Compose([OneOf([Zoom([0.875, 1.15]), *tones]), Views([centre])])
+    return Compose([HorizontalFlip(), Views([*centred, *corners])])

@@ -1,6 +1,10 @@
 """Everything that `import patta` offers."""
 
 from . import aliases, base, functional, transforms
+from .analysis.evaluation import evaluate
+from .analysis.policy_files import load_policy, save_policy
+from .analysis.report import Report
+from .analysis.tuning import tune
 from .core.boxes import Boxes
 from .core.calls import PerSample, Spatial
 from .core.confidence import Prediction
@@ -33,6 +37,7 @@ __all__ = [
     "PerSample",
     "Prediction",
     "RandomViews",
+    "Report",
     "SegmentationTTAWrapper",
     "Spatial",
     "TTAWrapper",
@@ -41,8 +46,12 @@ __all__ = [
     "accelerate",
     "aliases",
     "base",
+    "evaluate",
     "export",
     "functional",
     "load_model",
+    "load_policy",
+    "save_policy",
+    "tune",
 ]
 __all__ += transforms.__all__

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from .core.scores import Activation, check_activation
 from .models import Model
 from .policies import as_policy
 from .tiling import Tiled
+
+if TYPE_CHECKING:
+    from .analysis.tuning import Tuning
 
 
 class TTAWrapper(paddle.nn.Layer):
@@ -57,19 +61,39 @@ class TTAWrapper(paddle.nn.Layer):
         if not callable(model):
             raise TypeError(f"model must be callable, not {model!r}. For a path, use load_model.")
         self.model = model
-        self.transforms = as_policy(transforms)
         self.outputs = outputs
         self.merge_mode = check_mode(merge_mode)
         self.activation = check_activation(activation)
         self.kinds = [
             (k, kind.with_defaults(merge_mode, activation)) for k, kind in _keyed(outputs)
         ]
-        self.weights = None if weights is None else self._check_weights(weights)
-        self.early_exit = self._check_early_exit(early_exit)
         self.pad_to_multiple = checks.whole("pad_to_multiple", pad_to_multiple)
         self.data_format = checks.choice("data_format", data_format, DATA_FORMATS)
         self.max_batch = None if max_batch is None else checks.whole("max_batch", max_batch)
         self.differentiable = self._check_differentiable(differentiable)
+        self._adopt(transforms, weights, early_exit)
+
+    def with_views(
+        self,
+        transforms: Any,
+        *,
+        weights: Iterable[float] | None = None,
+        early_exit: bool | float = False,
+    ) -> TTAWrapper:
+        """A wrapper of the same model, with the same options, that shows other views."""
+        other = copy.copy(self)
+        tables = {name: copy.copy(x) for name, x in vars(self).items() if isinstance(x, dict)}
+        vars(other).update(tables)  # A Layer keeps its sublayers and hooks in these.
+        other._adopt(transforms, weights, early_exit)
+        return other
+
+    def _adopt(
+        self, transforms: Any, weights: Iterable[float] | None, early_exit: bool | float
+    ) -> None:
+        self.transforms = as_policy(transforms)
+        self.weights = None if weights is None else self._check_weights(weights)
+        self.early_exit = self._check_early_exit(early_exit)
+        self.tuning: Tuning | None = None  # How the views were judged, if `tune` chose them.
         views = self.transforms.views
         self.tasks = plan(views, self.weights or [1] * len(views), self.pad_to_multiple)
         for task in self.tasks:
@@ -136,19 +160,24 @@ class TTAWrapper(paddle.nn.Layer):
     @contextmanager
     def passes(
         self, image: Any, *args: Any, **kwargs: Any
-    ) -> Iterator[tuple[Iterator[Pass], list[Memo]]]:
+    ) -> Iterator[tuple[Iterator[Pass], Sequence[Memo]]]:
         """The stream of undone outputs, and what each kind notes down while it runs."""
+        with self.running(image, *args, **kwargs) as (engine, call):
+            if self.early_exit is None:
+                yield engine.run(call, self.tasks), engine.memos
+            else:
+                yield exits.until_settled(engine, call, self.tasks, self.early_exit), engine.memos
+
+    @contextmanager
+    def running(self, image: Any, *args: Any, **kwargs: Any) -> Iterator[tuple[Engine, Call]]:
+        """An engine that is ready to show any views of this input to the model."""
         keeps_graph = self.differentiable and paddle.is_grad_enabled()
         with models.evaluating(self.model, keeps_graph):
             call = Call.of(self.model, image, args, kwargs, self.data_format)
             memos: list[Memo] = [{} for _ in self.kinds]
             for (_, kind), memo in zip(self.kinds, memos):
                 call = kind.prepare(call, memo)
-            engine = Engine(self.kinds, memos, self.max_batch)
-            if self.early_exit is None:
-                yield engine.run(call, self.tasks), memos
-            else:
-                yield exits.until_settled(engine, call, self.tasks, self.early_exit), memos
+            yield Engine(self.kinds, memos, self.max_batch), call
 
     def _arrange(
         self, values: Sequence[Any], memos: Sequence[Memo], image: Any, per_class: bool = True

@@ -1,0 +1,1 @@
+"""Tells whether a policy helps, finds a better one, and saves it."""

@@ -1,0 +1,125 @@
+"""COCO's mean average precision, by pycocotools."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from typing import Any
+
+import numpy as np
+
+from .metrics import (
+    ACTUAL,
+    CLASS,
+    CONFIDENCE,
+    DETAIL,
+    HITS,
+    WIDTH,
+    Rows,
+    Scorer,
+    Scores,
+    Truth,
+    class_ids,
+    finished,
+    mean,
+    table,
+)
+
+_BITS = 1 << np.arange(10)  # One for each of the IoU thresholds 0.5, 0.55, ..., 0.95.
+
+
+class Detections(Scorer):
+    """A row for each object and each box. DETAIL has a bit for each IoU at which a box matched."""
+
+    metrics = ("map", "map50", "map75")
+    class_metrics = ("ap",)
+    groups = 20  # Each costs a ranking of all the boxes.
+
+    def record(self, x: Any, truth: Truth, seen: Any = None) -> Rows:
+        coco = _evaluator([_objects(target) for target in truth.targets], finished(x, truth))
+        with contextlib.redirect_stdout(io.StringIO()):
+            coco.evaluate()
+        parts = [np.zeros((0, WIDTH))]
+        for match in filter(None, coco.evalImgs):
+            where, bits = (
+                (match["image_id"], match["category_id"]),
+                _BITS @ (match["dtMatches"] > 0),
+            )
+            parts.append(table(*where, (match["gtMatches"] > 0).mean(0), 0, 1))
+            parts.append(table(*where, 0, 1, 0, bits, match["dtScores"]))
+        return np.concatenate(parts)
+
+    def scores(self, rows: Rows) -> Scores:
+        classes = np.unique(rows[rows[:, ACTUAL] > 0, CLASS]).astype("int64")
+        # Matching is done, so the boxes of a class can be ranked as if they shared one image.
+        coco = _evaluator([], [])
+        coco.params.imgIds, coco.params.catIds = [0], classes.tolist()
+        coco.params.maxDets, coco._paramsEval = [len(rows)], coco.params
+        coco.evalImgs = [_matches(rows[rows[:, CLASS] == label]) for label in classes]
+        with contextlib.redirect_stdout(io.StringIO()):
+            coco.accumulate()
+        ap = np.full((len(_BITS), classes.max(initial=0) + 1), np.nan)
+        ap[:, classes] = coco.eval["precision"][..., 0, 0].mean(1)
+        overall = {"map": mean(ap), "map50": mean(ap[0]), "map75": mean(ap[5])}
+        return Scores(overall, {"ap": ap.mean(0)})
+
+    def pool(self, rows: Rows) -> Rows:
+        return rows
+
+    def stakes(self, rows: Rows) -> np.ndarray:
+        stakes = rows[:, HITS] + rows[:, CONFIDENCE]
+        return stakes if self.chosen is None else stakes * (rows[:, CLASS] == self.chosen)
+
+
+def _objects(target: Any) -> np.ndarray:
+    """An image's targets as rows of boxes. A label of -1 is padding."""
+    rows = np.asarray(target, "float64")
+    if rows.size and (rows.ndim != 2 or rows.shape[1] != 5):
+        raise ValueError(
+            "The target of an image must be rows of (label, x1, y1, x2, y2), but its shape is "
+            f"{list(rows.shape)}."
+        )
+    rows = rows.reshape(-1, 5)
+    rows = rows[rows[:, 0] != -1]
+    class_ids(rows[:, 0], "The labels of target boxes")
+    if (bad := ~(rows[:, 3:] >= rows[:, 1:3]).all(1)).any():
+        raise ValueError(
+            f"A target box must be (label, x1, y1, x2, y2), but {rows[bad][0].tolist()} ends "
+            "before it starts."
+        )
+    return np.insert(rows, 1, 1, axis=1)
+
+
+def _evaluator(objects: list[np.ndarray], boxes: list[np.ndarray]) -> Any:
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    labels = {int(label) for rows in objects + boxes for label in rows[:, 0]}
+    sets = COCO(), COCO()
+    for coco, images in zip(sets, (objects, boxes)):
+        rows = [(image, *row) for image, found in enumerate(images) for row in found.tolist()]
+        coco.dataset = {
+            "images": [{"id": image} for image in range(len(images))],
+            "categories": [{"id": label} for label in labels],
+            "annotations": [
+                {"id": index, "image_id": image, "category_id": int(label), "score": score}
+                | {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": 1, "iscrowd": 0}
+                for index, (image, label, score, x1, y1, x2, y2) in enumerate(rows, 1)
+            ],
+        }
+        with contextlib.redirect_stdout(io.StringIO()):
+            coco.createIndex()
+    evaluator = COCOeval(*sets, "bbox")
+    evaluator.params.areaRng, evaluator.params.maxDets = evaluator.params.areaRng[:1], [100]
+    return evaluator
+
+
+def _matches(rows: Rows) -> dict[str, np.ndarray]:
+    boxes = rows[rows[:, ACTUAL] == 0]
+    matched = boxes[:, DETAIL].astype("int64") & _BITS[:, None]
+    return {
+        "dtScores": boxes[:, CONFIDENCE],
+        "dtMatches": matched,
+        "dtIgnore": np.zeros_like(matched),
+        "gtIgnore": np.zeros(len(rows) - len(boxes)),
+    }

@@ -1,0 +1,87 @@
+"""How the plain model's score follows an image's clarity, brightness, contrast and saturation."""
+
+from __future__ import annotations
+
+from statistics import NormalDist
+from typing import Any
+
+import cv2
+import numpy as np
+
+from .gains import images_of
+from .metrics import ACTUAL, CLASS, Rows, Scorer, mean, ratio
+
+# The transforms that move an image towards the lowest fifth, and towards the highest.
+REMEDIES = {
+    "clarity": ("GaussianBlur([3])", "Sharpen([3])"),
+    "brightness": ("AdjustBrightness([0.8])", "AdjustBrightness([1.2])"),
+    "contrast": ("AdjustContrast([0.8])", "AdjustContrast([1.2])"),
+    "saturation": ("AdjustSaturation([0.8])", "AdjustSaturation([1.2])"),
+}
+FALSE_ALARMS = 0.05  # The chance of any suggestion at all when no trend is real.
+FEWEST_IMAGES = 10
+
+
+def qualities(image: np.ndarray) -> list[float]:
+    """Of a `[C, H, W]` image, in the order of `REMEDIES`."""
+    image = np.ascontiguousarray(image, "float32")
+    grey = image.mean(0)
+    contrast = grey.std()
+    # Relative to the contrast, or a dark image would count as a blurred one.
+    clarity = cv2.Laplacian(grey, -1).std() / contrast if contrast else 0
+    saturation = np.ptp(image, axis=0).mean() if len(image) == 3 else 0
+    return [clarity, grey.mean(), contrast, saturation]
+
+
+def analyse(scorer: Scorer, rows: Rows, values: np.ndarray) -> dict[str, Any]:
+    """For each quality that varies. `values` holds the `qualities` of each image."""
+    found = {}
+    for (name, remedies), column in zip(REMEDIES.items(), values.T):
+        if len(column) >= 5 and np.ptp(column) > 0:
+            edges = np.quantile(column, [0.2, 0.4, 0.6, 0.8])
+            fifths = np.searchsorted(edges, column)
+            found[name] = {
+                "edges": edges.tolist(),
+                "images": np.bincount(fifths, minlength=5).tolist(),
+                **_scores(scorer, rows, fifths[images_of(rows)], remedies),
+            }
+    return found
+
+
+def _scores(scorer: Scorer, rows: Rows, fifths: np.ndarray, remedies: Any) -> dict[str, Any]:
+    parts = [rows[fifths == fifth] for fifth in range(5)]
+    targets = rows[:, ACTUAL] > 0
+    merits, fifths, rows = scorer.merits(rows[targets]), fifths[targets], rows[targets]
+    measure = scorer.class_metrics[0] if scorer.class_metrics else None
+    by_class = [scorer.scores(part).by_class[measure] for part in parts] if measure else []
+    labels, sizes = np.unique(rows[:, CLASS].astype("int64") if measure else [], return_counts=True)
+    tests = len(REMEDIES) * (1 + np.count_nonzero(sizes >= FEWEST_IMAGES))
+    needed = NormalDist().inv_cdf(1 - FALSE_ALARMS / 2 / tests)
+
+    def line(name: str, scores: list[float], label: int | None) -> dict[str, Any]:
+        own = slice(None) if label is None else rows[:, CLASS] == label
+        trend = _trend(images_of(rows[own]), fifths[own], merits[own])
+        spread = mean((np.array(scores) - mean(np.array(scores))) ** 2) ** 0.5
+        suggestion = remedies[trend > 0] if abs(trend) > needed else None
+        return {"name": name, "fifths": scores, "std": spread, "suggestion": suggestion}
+
+    return {
+        "overall": line("all", [scorer.score(part) for part in parts], scorer.chosen),
+        "class_metric": measure,
+        "classes": [
+            line(scorer.name_of(label), [mean(x[label : label + 1]) for x in by_class], label)
+            for label in labels
+        ],
+    }
+
+
+def _trend(images: np.ndarray, fifths: np.ndarray, merits: np.ndarray) -> float:
+    """The correlation of images' scores with their fifths, in standard errors."""
+    _, index, counts = np.unique(images, return_inverse=True, return_counts=True)
+    if len(counts) < FEWEST_IMAGES:
+        return 0
+    x, y = (np.bincount(index, values) / counts for values in (fifths, merits))
+    x, y = x - x.mean(), (y - y.mean()).round(12)
+    # Each image brings its own variance, so that a few rare misses cannot make a trend.
+    spread = max(np.sum((x * y) ** 2), np.sum(x**2) * np.mean(y**2))
+    return float(np.nan_to_num(ratio(x @ y, np.sqrt(spread))))
