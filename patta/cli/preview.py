@@ -49,7 +49,7 @@ def run(
         )
         name = view.name.replace(" + ", "\n+ ")
         cells.append((f"{index}: {name} ({height} x {width})", small))
-    columns = min(len(cells), max(math.ceil(math.sqrt(len(cells))), 4))
+    columns = len(cells) if len(cells) <= 5 else math.ceil(math.sqrt(len(cells)))
     with replacing(out) as draft:
         draft.write_bytes(encode(pictures.sheet(cells, columns), out.suffix))
     terminal.say(f"{out} shows {len(cells)} view(s).")
