@@ -129,6 +129,19 @@ def test_classes(saved, tmp_path):
     assert (first["file"], first["class"], first["views"]) == ("=1+1.png", order[0], 2)
 
 
+def test_class_names_must_be_as_many_as_the_classes(saved, tmp_path):
+    photo("in/a.png")
+    (tmp_path / "names.txt").write_text("background\nred\ngreen\nblue\n")
+    run = predict(saved / "LeftColour", *CLASSIFY, "--class-names", "names.txt", status=1)
+    assert "3 classes, but 4 have names" in run.err
+
+
+def test_a_thin_image_is_not_blown_up(saved):
+    photo("in/thin.png", 1, 2000)
+    run = predict(saved / "LeftColour", *CLASSIFY, "--resize-short", "256", status=1)
+    assert "thin.png: Resizing would make it 256 x 512000" in run.err
+
+
 def test_early_exit(saved):
     write("in/clear.png", np.full((8, 8, 3), [255, 0, 0], "uint8"))
     write("in/close.png", np.full((8, 8, 3), [100, 101, 0], "uint8"))
@@ -206,6 +219,7 @@ def test_user_errors_come_before_any_output(saved, tmp_path, flags, message):
 
 def test_nothing_of_the_users_is_overwritten(saved):
     photo("in/a.png")
+    predict(saved / "LeftColour", *CLASSIFY)
     photo("out/masks/a.png", seed=1)
     before = contents("out")
     assert "not patta's" in predict(saved / "Channels", *SEGMENT, "--overwrite", status=1).err
@@ -242,12 +256,13 @@ def test_runs_are_never_mixed(saved, tmp_path, model, flags, cause):
 
 def test_changed_images_and_lost_masks_are_done_again(saved, tmp_path):
     pixels = [photo(f"in/{i}.png", seed=i) for i in range(3)]
-    predict(saved / "Channels", *SEGMENT, "--batch-size", "1")
+    predict(saved / "Channels", *SEGMENT)
+    write("out/masks/2.png", corrected := np.ones((12, 18), "uint8"))
     pixels[0] = photo("in/0.png", 7, 7)
     (tmp_path / "out/masks/1.png").unlink()
-    assert "1 of them from" in predict(saved / "Channels", *SEGMENT, "--batch-size", "1").out
-    for index, image in enumerate(pixels):
-        close(read(f"out/masks/{index}.png"), image.argmax(2))
+    assert "1 of them from" in predict(saved / "Channels", *SEGMENT).out
+    for index, mask in enumerate([pixels[0].argmax(2), pixels[1].argmax(2), corrected]):
+        close(read(f"out/masks/{index}.png"), mask)
 
 
 # Dies without any clean-up, between writing a draft of the 21st mask and moving it into place.
@@ -275,7 +290,8 @@ def test_a_killed_run_resumes_and_equals_an_unbroken_one(tmp_path):
     assert 16 <= len(list(tmp_path.glob("out/masks/*"))) < 41
     (journal,) = tmp_path.glob("out/.patta/*.jsonl")
     journal.write_bytes(journal.read_bytes() + b'{"name": "40.png", "sta')
-    assert "16 of them from an earlier run" in patta(*command, "out").out
+    kept = journal.read_bytes().count(b"\n")
+    assert f"{kept} of them from an earlier run" in patta(*command, "out").out
     patta(*command, "unbroken")
     assert contents("out") == contents("unbroken")
 

@@ -34,21 +34,24 @@ def run(
     job = Job(model, policy, images)
     if wanted.uncertainty and job.task is Task.detect:
         raise ValueError("--uncertainty is not for boxes: their scores show how the views agree.")
-    store = Store(out, {**job.fingerprint(), "input folder": top, "outputs": repr(wanted)})
+    results = Results(job, wanted)
+    settings = {**job.fingerprint(), "input folder": top, "outputs": repr(wanted)}
+    store = Store(out, settings, results.folders)
     if ranks.leads:
         store.claim((sample.path for sample in samples), overwrite)
     chunks = share_of(samples, images.batch_size, ranks)  # It waits for the claim, too.
-    if not store.manifest.exists() or store.differences():
+    if store.differences():
         raise ValueError(f"All processes need the same model and options, and must share {out}.")
 
     stamps = {sample.name: _stamp(sample) for chunk in chunks for sample in chunk}
     finished = store.finished()
-    todo = [c for c in chunks if any(finished.get(s.name) != stamps[s.name] for s in c)]
+    due = {name: stamp for name, stamp in stamps.items() if finished.get(name) != stamp}
+    todo = [chunk for chunk in chunks if any(sample.name in due for sample in chunk)]
     failures = Failures()
-    _work(todo, Results(job, wanted), store, stamps, failures)
+    _work(todo, results, store, due, failures)
 
     failures.gather(ranks)
-    kept = sum(ranks.gather(len(stamps) - sum(map(len, todo))))
+    kept = sum(ranks.gather(len(stamps) - len(due)))
     if ranks.leads:  # Only this rank may fail now, or the launcher would kill it halfway.
         names = [sample.name for sample in samples if sample.name not in failures]
         table = store.write_table(names, form)
@@ -69,7 +72,7 @@ def _work(
     chunks: Sequence[Sequence[Sample]],
     results: Results,
     store: Store,
-    stamps: dict[str, str],
+    due: dict[str, str],
     failures: Failures,
 ) -> None:
     """While the model runs on one batch, the last is written and the next is read."""
@@ -79,7 +82,8 @@ def _work(
         return job.load(sample, keep_pixels=wanted.overlay)
 
     def write(item: Item, answer: Prediction) -> None:
-        store.add(item.sample.name, stamps[item.sample.name], *results.of(item, answer))
+        if (name := item.sample.name) in due:  # The others only keep the batch as it was.
+            store.add(name, due[name], *results.of(item, answer))
 
     with ThreadPoolExecutor(job.images.batch_size) as pool:
         writing: list[Future[None]] = []

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from . import values
-from .options import ImageOptions
+from .options import MAX_PIXELS, ImageOptions
 
 Size = tuple[int, int]  # Height and width.
 
@@ -41,6 +41,8 @@ class Resize:
         height, width = self._target(x.shape[:2])
         if (height, width) == x.shape[:2]:
             return x
+        if height * width > max(MAX_PIXELS, math.prod(x.shape[:2])):  # A long, thin image.
+            raise ValueError(f"Resizing would make it {height} x {width} pixels.")
         if self.pillow:
             image = Image.fromarray((x[..., 0] if x.shape[2] == 1 else x).round().astype("uint8"))
             return np.atleast_3d(np.asarray(image.resize((width, height), self.method)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from .images import encode
 from .job import Job
 from .options import ResultOptions, Task
 from .preprocessing import Frame
-from .store import Row
+from .store import PICTURE_FOLDERS, Row
 
 Result = tuple[list[Row], dict[str, bytes]]
 
@@ -25,6 +26,13 @@ Result = tuple[list[Row], dict[str, bytes]]
 class Results:
     job: Job
     options: ResultOptions
+
+    @property
+    def folders(self) -> list[str]:
+        """Where the pictures go."""
+        masks = self.job.task is Task.segment
+        used = (masks, self.options.overlay, masks and self.options.uncertainty)
+        return list(itertools.compress(PICTURE_FOLDERS, used))
 
     def of(self, item: Item, answer: Prediction) -> Result:
         """The rows of the table, and the content of each picture by its path."""
@@ -88,7 +96,9 @@ class Results:
             )
         best: list[tuple[int, Any]] = [(int(x[0]), None)]
         if arrays.is_float(x):
-            x = self._scores(x)
+            x, names = self._scores(x), self.job.class_names
+            if names and len(names) != len(x):
+                raise ValueError(f"The model has {len(x)} classes, but {len(names)} have names.")
             order = np.argsort(-x, kind="stable")[: self.options.top_k]
             best = [(int(label), _rounded(x[label])) for label in order]
         more = {}

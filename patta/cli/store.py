@@ -57,8 +57,8 @@ class Store:
     a line for each image once its pictures are in place; the table is made from those lines.
     """
 
-    def __init__(self, folder: Path, settings: Mapping[str, str]) -> None:
-        self.folder, self.settings = folder, dict(settings)
+    def __init__(self, folder: Path, settings: Mapping[str, str], pictures: list[str]) -> None:
+        self.folder, self.settings = folder, {**settings, "pictures": pictures}
         self.state = folder / STATE
         self.manifest = self.state / "run.json"
         self.journal = self.state / f"{time.time_ns():020}-{uuid.uuid4().hex}.jsonl"
@@ -69,14 +69,15 @@ class Store:
         """Make the folder ready for this run, or raise with nothing changed."""
         pictures = [self.folder / name for name in PICTURE_FOLDERS if (self.folder / name).exists()]
         tables = [path for path in self.tables.values() if path.exists()]
-        if (pictures or tables) and not self.manifest.exists():
-            other = (pictures or tables)[0]
-            raise FileExistsError(f"{other} exists, but is not patta's. Choose another --out.")
+        before = self._before()
+        own = [*before["pictures"], *(path.name for path in tables)] if before else []
+        if others := [path for path in (*pictures, *tables) if path.name not in own]:
+            raise FileExistsError(f"{others[0]} exists, but is not patta's. Choose another --out.")
         places = tuple(os.path.realpath(path) + os.sep for path in pictures)
         for image in inputs if places else ():
             if os.path.realpath(image).startswith(places):
                 raise ValueError(f"The input {image} lies among the results. Choose another --out.")
-        changed = self.differences() if self.manifest.exists() else []
+        changed = self.differences() if before else []
         if changed and not overwrite:
             raise FileExistsError(
                 f"{self.folder} holds the results of a run that differs in: {', '.join(changed)}. "
@@ -91,8 +92,11 @@ class Store:
         with replacing(self.manifest) as draft:
             draft.write_text(json.dumps(self.settings, indent=1))
 
+    def _before(self) -> dict[str, Any]:
+        return json.loads(self.manifest.read_bytes()) if self.manifest.exists() else {}
+
     def differences(self) -> list[str]:
-        before = json.loads(self.manifest.read_bytes())
+        before = self._before()
         return [name for name, value in self.settings.items() if before.get(name) != value]
 
     def add(self, name: str, stamp: str, rows: list[Row], pictures: Mapping[str, bytes]) -> None:

@@ -25,19 +25,21 @@ _FLAGS = {
     r"\bearly_exit\b": "--early-exit",
     r"\bflip_pairs\b": "--flip-pairs",
 }
-_UNPRINTABLE = re.compile("[\0-\t\v-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile("[\0-\t\v-\x1f\x7f-\x9f]")
 
 
-def _printable(text: object) -> str:
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+def _printable(text: object, console: Console) -> str:
+    """With escapes for control codes, and for what the terminal's encoding lacks."""
+    safe = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    return safe.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
 def say(text: object) -> None:
-    _out.print(_printable(text))
+    _out.print(_printable(text, _out))
 
 
 def complain(text: object) -> None:
-    _err.print(_printable(text), style="red")
+    _err.print(_printable(text, _err), style="red")
 
 
 def reason(error: BaseException) -> str:
