@@ -83,7 +83,7 @@ class TTAWrapper(paddle.nn.Layer):
         """A wrapper of the same model, with the same options, that shows other views."""
         other = copy.copy(self)
         tables = {name: copy.copy(x) for name, x in vars(self).items() if isinstance(x, dict)}
-        vars(other).update(tables)  # A Layer keeps its sublayers and hooks in these.
+        other.__dict__.update(tables)  # A Layer keeps its sublayers and hooks in these.
         other._adopt(transforms, weights, early_exit)
         return other
 

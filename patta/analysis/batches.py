@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
@@ -24,27 +24,30 @@ def read(data: Iterable[Any], title: str, progress: bool) -> Iterator[Batch]:
             "data must be an iterable of (images, targets) batches, such as a DataLoader, not "
             f"{type(data).__name__}."
         )
-    start = 0
-    for given in _with_bar(data, title) if progress else data:
-        batch = _checked(given, start)
-        start += len(batch.targets)
-        yield batch
+    start, total = 0, None
+    with contextlib.suppress(TypeError, ValueError):  # A DataLoader of a stream raises the latter.
+        total = len(data) if isinstance(data, Sized) else None
+    with bar(title, progress, total) as advance:
+        for given in data:
+            batch = _checked(given, start)
+            start += len(batch.targets)
+            yield batch
+            advance()
 
 
-def _with_bar(data: Any, title: str) -> Iterable[Any]:
+@contextlib.contextmanager
+def bar(title: str, shown: bool, total: int | None = None) -> Iterator[Callable[[], None]]:
+    """A progress bar on standard error, and the function that advances it."""
     from rich.console import Console
     from rich.progress import Progress
 
-    total = None
-    with contextlib.suppress(TypeError, ValueError):  # A DataLoader of a stream raises the latter.
-        total = len(data)
     console = Console(stderr=True)
-    silent = not (console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=True, disable=silent) as bar:
-        job = bar.add_task(title, total=total)
-        for batch in data:
-            yield batch
-            bar.advance(job)
+    if not (shown and (console.is_terminal or console.is_jupyter)):
+        yield lambda: None
+        return
+    with Progress(console=console, transient=True, redirect_stdout=False) as progress:
+        job = progress.add_task(title, total=total)
+        yield lambda: progress.advance(job)
 
 
 def _checked(batch: Any, start: int) -> Batch:
@@ -54,7 +57,7 @@ def _checked(batch: Any, start: int) -> Batch:
             f"{type(batch).__name__}. For a single batch, pass [(images, targets)]."
         )
     images, targets, names = (*batch, None)[:3]
-    pixels = images.get("image") if isinstance(images, Mapping) else images
+    pixels: Any = images.get("image") if isinstance(images, Mapping) else images
     if not arrays.is_array(pixels) or pixels.ndim not in (4, 5):
         given = f"of shape {list(pixels.shape)}" if arrays.is_array(pixels) else type(pixels)
         raise ValueError(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Array
 from ..core import early_exit
 from ..core.engine import Task
 from ..core.merge import Merge
@@ -37,7 +38,7 @@ class Stages(NamedTuple):
         return self.means[used - 1, np.arange(len(used))], used
 
 
-def passes(margins: np.ndarray, shares: np.ndarray, threshold: float) -> np.ndarray:
+def passes(margins: np.ndarray, shares: Array, threshold: float) -> np.ndarray:
     settled = early_exit.is_settled(margins, shares, threshold)
     settled[-1] = True
     return settled.argmax(0) + 1

@@ -125,7 +125,7 @@ class Scorer:
         """A number for each row that changes when the row changes the chosen metric."""
         stakes = rows[:, DETAIL if self.measure == "top5" else HITS]
         if self.measure not in ("accuracy", "top5", "recall"):
-            stakes = stakes + np.pi * rows[:, PREDICTED]
+            stakes = stakes + np.pi * rows[:, PREDICTED]  # So no two changes of counts cancel.
         return stakes if self.chosen is None else stakes * (rows[:, CLASS] == self.chosen)
 
     def calibration(self, rows: Rows) -> dict[str, Any] | None:
@@ -166,7 +166,7 @@ class Labels(Scorer):
             labels, answers = self._labels(truth, x.shape[1]), arrays.argmax(x, 1)[:, 0]
             own = x[images, labels, None]
             ahead = (x > own) | (x == own) & (np.arange(x.shape[1]) < labels[:, None])
-            details = ahead.sum(1) < 5, self._confidence(x, truth)
+            details: Any = ahead.sum(1) < 5, self._confidence(x, truth)
         else:
             labels, answers = self._labels(truth, None), class_ids(x[:, 0], "Integer outputs")
             details = np.nan, np.nan
@@ -220,9 +220,12 @@ class Labels(Scorer):
         classes = truth.kind.classes
         if classes.independent:
             return x.max(1)
-        # Merging by gmean or max leaves probabilities that do not add up to 1.
+        confidence = classes.probabilities(x).max(1)
+        if truth.kind.merge_mode in ("mean", "sum", "vote"):
+            return confidence
+        # The other modes leave probabilities that do not add up to 1.
         bounded = ((x >= 0) & (x <= 1)).all(1) & x.any(1)
-        return np.where(bounded, ratio(x.max(1), x.sum(1)), classes.probabilities(x).max(1))
+        return np.where(bounded, ratio(x.max(1), x.sum(1)), confidence)
 
     def scores(self, rows: Rows) -> Scores:
         overall, by_class = _overlaps(rows)
@@ -366,6 +369,9 @@ class Custom(Averaged):
                 raise ValueError(f"metric must return one number for an image, not {value!r}.")
             values.append(value.item())
         return table(np.arange(len(values)), 0, values, 0, 1)[~np.isnan(values)]
+
+    def stakes(self, rows: Rows) -> np.ndarray:
+        return rows[:, HITS]
 
 
 def finished(x: Any, truth: Truth) -> Any:

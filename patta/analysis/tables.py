@@ -85,11 +85,8 @@ def classes(report: Report, most: int | None = None) -> Table:
 
 
 def _by_fifth(title: str, first: str, lines: Iterable[tuple[str, dict[str, Any]]]) -> Table:
-    cells = [
-        [name, *map(points, line["fifths"]), points(line["std"]), line["suggestion"] or ""]
-        for name, line in lines
-    ]
-    return Table(title, [first, *FIFTHS, "std", "try"], cells)
+    cells = [[name, *map(points, line["fifths"]), points(line["std"])] for name, line in lines]
+    return Table(title, [first, *FIFTHS, "std"], cells)
 
 
 def fifths(report: Report) -> Table:

@@ -14,7 +14,7 @@ from .. import checks
 from ..core.outputs import Key
 from ..policies import Views
 from ..wrappers import TTAWrapper
-from . import exits, gains, tables
+from . import batches, exits, gains, tables
 from .metrics import Metric, Rows
 from .recording import Recorded, Recording
 from .search import PLAIN, Mix, Search, weights_of
@@ -102,7 +102,9 @@ def tune(
         if recording.images < FOLDS:
             raise ValueError(f"tune needs {FOLDS} images or more, but data has {recording.images}.")
         budget = budget if budget is not None and budget < max_views else None
-        return _tuned(Search(recording, scorer, max_views, plain_leads=budget is not None), budget)
+        with batches.bar("Choosing views", progress):
+            search = Search(recording, scorer, max_views, plain_leads=budget is not None)
+            return _tuned(search, budget)
 
 
 def _tuned(search: Search, budget: float | None) -> TTAWrapper:
