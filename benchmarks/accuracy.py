@@ -39,10 +39,10 @@ def segmentation(data):
     for folder in ("model-paddle2", "model-paddle3")[: 1 + PADDLE_3]:
         for precision in PRECISIONS:
             model = tta.load_model(data / "camvid" / folder, precision=precision)
-            scores = (
-                f"{name} {mean_iou(answers(tta.SegmentationTTAWrapper(model, policy), images), masks):.2f}"
-                for name, policy in policies.items()
-            )
+            scores = []
+            for name, policy in policies.items():
+                found = answers(tta.SegmentationTTAWrapper(model, policy), images)
+                scores.append(f"{name} {mean_iou(found, masks):.2f}")
             print(f"CamVid mIoU, {folder}, {precision}: {', '.join(scores)}", flush=True)
 
 

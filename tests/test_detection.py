@@ -85,6 +85,11 @@ def test_a_view_that_could_see_a_box_and_did_not_counts_against_it():
     close(twice[0], [box])
 
 
+def test_a_single_view_gives_the_models_own_boxes():
+    boxes = [[0, 0.8, 1, 1, 7, 7], [0, 0.6, 1, 1, 7, 6]]
+    close(Detect(replay(boxes), [])(noise(1, 1, 8, 8))[0], boxes)
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(("mode", "oracle"), [("wbf", weighted_boxes_fusion), ("nms", nms)])
 def test_fusion_equals_ensemble_boxes(mode, oracle, seed):

@@ -69,7 +69,11 @@ ORACLES = [
     (tta.AdjustHue([0.2]), 0.2, per_image(turn_hue)),
     (tta.AverageBlur([(5, 3)]), (5, 3), per_plane(lambda p: cv2.blur(p, (5, 3)))),
     (tta.GaussianBlur([5]), 5, per_plane(lambda p: cv2.GaussianBlur(p, (5, 5), 1))),
-    (tta.GaussianBlur([3], 2), (3, 7), per_plane(lambda p: cv2.GaussianBlur(p, (3, 7), 2))),
+    (
+        tta.GaussianBlur([3], (2, 1)),
+        (3, 7),
+        per_plane(lambda p: cv2.GaussianBlur(p, (3, 7), 2, None, 1)),
+    ),
     (tta.Sharpen([3]), 3, per_plane(lambda p: 10 * p - 9 * cv2.blur(p, (3, 3)))),
 ]
 each_transform = pytest.mark.parametrize(

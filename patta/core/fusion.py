@@ -70,6 +70,8 @@ def fuse(findings: Sequence[Finding], frame: np.ndarray, mode: str, threshold: f
     if not sum(counts):
         return np.zeros((0, 6), "float32")
     rows = np.concatenate([found.rows for found in findings]).astype("float64")
+    if len(findings) == 1:  # With nothing to merge, the model's own boxes stand.
+        return _best_first(rows)
     weights = np.repeat([float(found.weight) for found in findings], counts)
     regions = np.repeat([found.region for found in findings], counts, axis=0)
     kept = _mend_cut_boxes(rows, regions, frame, threshold)
@@ -77,7 +79,11 @@ def fuse(findings: Sequence[Finding], frame: np.ndarray, mode: str, threshold: f
     if mode == "wbf":
         could_see = sum(f.weight * ~is_cut(fused[:, 2:], f.region, frame) for f in findings)
         fused[:, 1] /= np.maximum(voters, could_see)
-    return fused[np.argsort(-fused[:, 1], kind="stable")].astype("float32")
+    return _best_first(fused)
+
+
+def _best_first(rows: np.ndarray) -> np.ndarray:
+    return rows[np.argsort(-rows[:, 1], kind="stable")].astype("float32")
 
 
 def _mend_cut_boxes(

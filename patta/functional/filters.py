@@ -13,6 +13,7 @@ from ..compat import paddle
 from .kernel import arithmetic, by_plane
 
 KernelSize = Union[int, tuple[int, int]]
+Sigma = Union[float, tuple[float, ...], None]
 
 MAX_KERNEL = 255
 
@@ -52,11 +53,12 @@ def average_blur(x: Array, kernel_size: KernelSize) -> Array:
     return _filter_separably(x, *map(np.ones, kernel_sides(kernel_size)))
 
 
-def gaussian_blur(x: Array, kernel_size: KernelSize, sigma: float | None = None) -> Array:
-    """Blur with a Gaussian; `sigma` is (k - 1) / 4 along a side of k unless given."""
+def gaussian_blur(x: Array, kernel_size: KernelSize, sigma: Sigma = None) -> Array:
+    """Blur with a Gaussian. `sigma`, one or (x, y), is (k - 1) / 4 for a side of k by default."""
+    sigmas = np.broadcast_to(sigma or 0, 2)
     bells = (
-        np.exp(-0.5 * ((np.arange(k) - k // 2) / (sigma or (k - 1) / 4 or 1)) ** 2)
-        for k in kernel_sides(kernel_size)
+        np.exp(-0.5 * ((np.arange(k) - k // 2) / (spread or (k - 1) / 4 or 1)) ** 2)
+        for k, spread in zip(kernel_sides(kernel_size), sigmas)
     )
     return _filter_separably(x, *bells)
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import arrays, checks, functional
 from ..arrays import Array
 from ..core.steps import Adjust, Step
-from ..functional.filters import KernelSize, kernel_sides
+from ..functional.filters import KernelSize, Sigma, kernel_sides
 from .builtin import BuiltIn
 from .custom import ImageOnlyTransform
 
@@ -154,9 +154,12 @@ class GaussianBlur(_Filter):
     kernel = functional.gaussian_blur
 
     def __init__(
-        self, kernel_sizes: Iterable[KernelSize], sigma: float | None = None, **options: Any
+        self, kernel_sizes: Iterable[KernelSize], sigma: Sigma = None, **options: Any
     ) -> None:
-        self.sigma = None if sigma is None else checks.positive("sigma", sigma)
+        given = () if sigma is None else tuple(checks.positive("sigma", s) for s in np.ravel(sigma))
+        if len(given) > 2:
+            raise ValueError(f"sigma must be a number or (x, y), not {sigma!r}.")
+        self.sigma = given[0] if len(given) == 1 else given or None
         super().__init__(kernel_sizes, **options)
 
     def settings(self) -> tuple[Any, ...]:
