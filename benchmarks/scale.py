@@ -4,7 +4,6 @@ Each part runs in a process of its own, so that its peak memory is its own.
 """
 
 import argparse
-import resource
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import patta as tta
+from benchmarks.memory import peak_mb
 
 
 def seconds(run, repeats=1):
@@ -23,10 +23,6 @@ def seconds(run, repeats=1):
         run()
         times.append(time.perf_counter() - start)
     return float(np.median(times))
-
-
-def peak_mb():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def noise(*shape):

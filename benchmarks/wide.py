@@ -9,6 +9,7 @@ import numpy as np
 import patta as tta
 from benchmarks import rivals
 from patta.compat import paddle
+from patta.core.merge import MODES
 
 SHAPES = [
     (1, 3, 32, 32),
@@ -82,7 +83,7 @@ def wrap(kind, library, x):
 
 CASES = {
     **{f"loop, {name}": partial(loop, transform) for name, transform in TRANSFORMS.items()},
-    **{f"Merger, {mode}": partial(merge, mode) for mode in tta.core.merge.MODES},
+    **{f"Merger, {mode}": partial(merge, mode) for mode in MODES},
     **{
         f"wrapper, {kind}": partial(wrap, kind)
         for kind in ("Segmentation", "Resize", "Classification", "Keypoints")
@@ -90,7 +91,7 @@ CASES = {
 }
 
 
-def median_ms(runs, budget=0.25):
+def median_ms(runs, budget=0.15):
     """The functions take turns until the budget of seconds is spent. One slow turn is enough."""
     times, end = [], time.perf_counter() + budget
     while not times or time.perf_counter() < end:

@@ -1,7 +1,6 @@
 """One library on one job, in a process of its own. Each line on its input starts a timed run."""
 
 import json
-import resource
 import sys
 import time
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import rivals
+from benchmarks.memory import peak_mb
 
 SCALES = [0.75, 1, 1.25]
 TILE, OVERLAP = 512, 128
@@ -116,8 +116,7 @@ def main(library, job, path, images, count, precision, folder):
         start = time.perf_counter()
         run()
         seconds = (time.perf_counter() - start) / len(x)
-        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print("result", json.dumps([seconds, megabytes]), flush=True)
+        print("result", json.dumps([seconds, peak_mb()]), flush=True)
 
 
 if __name__ == "__main__":

@@ -21,19 +21,20 @@ from .compat import TENSOR_TYPES, dtype_name, paddle
 Array = Any  # A NumPy array or a Paddle tensor.
 
 HALF = ("float16", "bfloat16")
+_ARRAY_TYPES, _HOST_TYPES = (np.ndarray, *TENSOR_TYPES), (np.ndarray, np.generic)
 _CPU = paddle.CPUPlace()
-_LARGE_PLANE = 32 * 32  # Below this many pixels a call to OpenCV costs more than it saves.
+_LARGE_PLANE = 64 * 64  # Below this many pixels a call to OpenCV costs more than it saves.
 _STRIP = 128  # Rows that are turned and merged while they are in the cache.
 _OPENCV_TYPES = ("uint8", "int16", "uint16", "int32", "float32", "float64")
 _name_of = cache(lambda dtype: dtype.name if isinstance(dtype, np.dtype) else dtype_name(dtype))
 
 
 def is_array(x: Any) -> bool:
-    return isinstance(x, (np.ndarray, *TENSOR_TYPES))
+    return isinstance(x, _ARRAY_TYPES)
 
 
 def on_host(x: Any) -> bool:
-    return isinstance(x, (np.ndarray, np.generic))
+    return isinstance(x, _HOST_TYPES)
 
 
 def tracing() -> bool:
@@ -66,14 +67,15 @@ def floating(x: Array) -> Array:
 class _Memory:
     """Shows a CPU tensor's memory to NumPy, and keeps it alive. Paddle 2's DLPack would copy."""
 
-    def __init__(self, source: paddle.Tensor) -> None:
+    def __init__(self, source: paddle.Tensor, shape: tuple[int, ...], kind: np.dtype) -> None:
         self.source = source.detach()
-        kind = np.dtype(dtype(source))
         self.__array_interface__ = {
             "version": 3,
             "data": (source.data_ptr(), True),
-            "shape": tuple(source.shape),
-            "strides": tuple(stride * kind.itemsize for stride in source.strides),
+            "shape": shape,
+            "strides": None
+            if source.is_contiguous()
+            else tuple(s * kind.itemsize for s in source.strides),
             "typestr": kind.str,
         }
 
@@ -82,8 +84,9 @@ def borrow(x: Any, what: str = "The input") -> Array:
     """The fastest form of `x` to compute on. Half precision becomes float32."""
     if not is_array(x):
         raise TypeError(f"{what} must be a Paddle tensor or a NumPy array, not {type(x).__name__}.")
-    if dtype(x) in HALF:
-        x = x.astype("float32")
+    name = dtype(x)
+    if name in HALF:
+        x, name = x.astype("float32"), "float32"
     if on_host(x):
         view = np.asarray(x, x.dtype.newbyteorder("=")).view()
         view.flags.writeable = False
@@ -92,7 +95,8 @@ def borrow(x: Any, what: str = "The input") -> Array:
         return x
     if not x.stop_gradient and paddle.is_grad_enabled():
         return x
-    return x.numpy() if 0 in x.shape else np.asarray(_Memory(x))
+    shape = tuple(x.shape)
+    return x.numpy() if 0 in shape else np.asarray(_Memory(x, shape, np.dtype(name)))
 
 
 def to_numpy(x: Any) -> np.ndarray:
@@ -126,8 +130,8 @@ def cpu_tensor(x: np.ndarray) -> paddle.Tensor:
 
 def hand_back(result: Array, source: Array) -> paddle.Tensor:
     """A result as a tensor on the device, and in the half precision, that its source had."""
-    result = tensor(result, source)
-    return cast(result, dtype(source)) if dtype(source) in HALF else result
+    result, name = tensor(result, source), dtype(source)
+    return cast(result, name) if name in HALF else result
 
 
 def beside(x: Array, other: Array) -> Array:
@@ -195,7 +199,10 @@ def concat(parts: Sequence[Array], axis: int = 0) -> Array:
 
 def planes(x: np.ndarray) -> list[np.ndarray]:
     """Views of the last two axes."""
-    return [x] if x.ndim == 2 else [plane for part in x for plane in planes(part)]
+    parts = [x]
+    for _ in range(x.ndim - 2):
+        parts = [piece for part in parts for piece in part]
+    return parts
 
 
 def _is_turned(x: np.ndarray) -> bool:

@@ -37,16 +37,21 @@ class Transformer:
         return f"Transformer({self.view.name})"
 
     def augment_image(self, image: Array) -> paddle.Tensor:
+        if not self.view.steps and isinstance(image, paddle.Tensor) and image.ndim > 1:
+            self._route = Route(self.view, (sizes.size_of(image, 3 if image.ndim == 5 else 2),))
+            return image
         x = arrays.borrow(image, "The image")
         if x.ndim < 2:
             raise ValueError(
                 f"An image has a height and a width, but the shape is {list(x.shape)}."
             )
         x, self._route = self.view.apply(x, sizes.size_of(x, 3 if x.ndim == 5 else 2))
-        return arrays.hand_back(x, image) if self.view.steps or arrays.on_host(image) else image
+        return arrays.hand_back(x, image)
 
     def deaugment_mask(self, mask: Array, *, size: Size | None = None) -> paddle.Tensor:
         """Parts that the view did not see are zero; `coverage` tells which."""
+        if not self.view.moves and isinstance(mask, paddle.Tensor) and not self._is_strided(mask):
+            return mask
         return self.deaugment(mask, _MASK, size=size)
 
     def deaugment_label(self, label: Array) -> paddle.Tensor:
@@ -86,6 +91,11 @@ class Transformer:
         route, canvas = self._place(x, size)
         return arrays.tensor(route.coverage(sizes.size_of(x, len(canvas)), canvas, like=x), mask)
 
+    def _is_strided(self, mask: paddle.Tensor) -> bool:
+        """If so, the other views of the loop must learn its size."""
+        size = self._route.trail[0] if self._route else ()
+        return tuple(mask.shape)[-len(size) :] != size
+
     def _place(self, x: Array, size: Size | None) -> tuple[Route, Size]:
         """A map's route and its size once undone, on which all the views of a loop agree."""
         if size is None and self._route is None:
@@ -93,8 +103,10 @@ class Transformer:
             return route, route.trail[0]
         route = self._find_route(size)
         cells = sizes.size_of(x, len(route.trail[0]))
+        if sizes.same(cells, route.trail[-1]):
+            return route, route.trail[0]
         canvas = route.plain_cells(cells)
-        if not sizes.known(*canvas) or cells == route.trail[-1]:
+        if not sizes.known(*canvas):
             return route, canvas
         # The stride tells a model's outputs apart; its rounding is only known from the plain view.
         known = self._canvases.setdefault(route.trail[0], [])

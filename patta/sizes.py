@@ -17,11 +17,12 @@ from .compat import TENSOR_TYPES, paddle
 Side = Any
 Size = tuple[Side, ...]
 
+_TENSOR_TYPES = frozenset(TENSOR_TYPES)
 _SLACK = 1e-6  # Keeps a quotient that should be whole from being rounded the wrong way.
 
 
 def known(*sides: Side) -> bool:
-    return not any(isinstance(side, TENSOR_TYPES) for side in sides)
+    return _TENSOR_TYPES.isdisjoint(map(type, sides))
 
 
 def same(first: Size, second: Size) -> bool:
@@ -30,9 +31,12 @@ def same(first: Size, second: Size) -> bool:
 
 
 def size_of(x: Array, rank: int) -> Size:
+    size = tuple(x.shape)[-rank:]
+    if -1 not in size:
+        return size
     return tuple(
         side if side >= 0 else paddle.shape(x)[axis : axis + 1].astype("float64")
-        for axis, side in enumerate(x.shape[-rank:], x.ndim - rank)
+        for axis, side in enumerate(size, x.ndim - rank)
     )
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from .. import arrays, sizes
 from ..arrays import Array
 from ..functional.keypoints import roll_coordinate
-from ..functional.rearrange import crop_start, orient, roll, window
+from ..functional.rearrange import check_crop, crop_start, orient, roll, window
 from ..functional.resample import resize, scaled_size, warp
 from ..sizes import Side, Size
 from .steps import Frames, Points, Step
@@ -40,6 +41,7 @@ class Orient(Step):
         flips = (a for a in AXES if (a in other.flips) != (other.order[a] in self.flips))
         return Orient(tuple(self.order[axis] for axis in other.order), tuple(flips))
 
+    @cached_property
     def inverse(self) -> Orient:
         order = tuple(self.order.index(axis) - 3 for axis in AXES)
         return Orient(order, tuple(axis for axis in AXES if order[axis] in self.flips))
@@ -49,7 +51,7 @@ class Orient(Step):
         swaps = sum(a > b for i, a in enumerate(self.order) for b in self.order[i + 1 :])
         return (swaps + len(self.flips)) % 2 == 1
 
-    @property
+    @cached_property
     def moves_depth(self) -> bool:
         return self.order[0] != -3 or -3 in self.flips
 
@@ -59,7 +61,7 @@ class Orient(Step):
         return tuple(size[axis] for axis in self.order[-len(size) :])
 
     def input_size(self, size: Size) -> Size:
-        return self.inverse().output_size(size)
+        return self.inverse.output_size(size)
 
     def cells_after(self, cells: Size, frames: Frames) -> Size:
         return self.output_size(cells)
@@ -71,7 +73,7 @@ class Orient(Step):
         return orient(image, self.order if self.moves_depth else self.order[1:], self.flips)
 
     def undo_dense(self, x: Array, frames: Frames, cells: Size) -> Array:
-        return self.inverse().apply(x)
+        return self.inverse.apply(x)
 
     def undo_points(self, points: Points, frames: Frames) -> Points:
         unflipped = (
@@ -165,11 +167,11 @@ class Crop(Step):
 
     def __call__(self, image: Array) -> Array:
         size = sizes.size_of(image, 2)
-        return window(image, self._start(size), self._size(size))
+        cropped = self._size(size)
+        return window(image, crop_start(size, cropped, self.anchor), cropped)
 
     def output_size(self, size: Size) -> Size:
-        self._start(size)  # Refuses a crop that does not fit.
-        return self._size(size)
+        return check_crop(size, self._size(size))
 
     def _size(self, size: Size) -> Size:
         return tuple(

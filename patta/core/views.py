@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..arrays import Array
 from ..compat import paddle
 from ..sizes import Size
 from .geometry import Orient, fit
-from .steps import Frames, Opaque, Points, Step
+from .steps import Adjust, Frames, Opaque, Points, Step
 
 _WHOLLY_SEEN = 0.999  # A cell that is blended with fill or filler counts as unseen.
 
@@ -44,11 +45,16 @@ class View:
                 folded.append(step)
         return cls(tuple(folded), name, planar)
 
-    @property
+    @cached_property
+    def moves(self) -> bool:
+        """Whether there is anything to undo on a map or on points."""
+        return not all(isinstance(step, Adjust) for step in self.steps)
+
+    @cached_property
     def reflects(self) -> bool:
         return sum(step.reflects for step in self.steps) % 2 == 1
 
-    @property
+    @cached_property
     def hides(self) -> bool:
         return any(step.hides for step in self.steps)
 
@@ -100,7 +106,7 @@ class Route(NamedTuple):
 
     def plain_cells(self, cells: Size) -> Size:
         """The size of the plain image's map, judging by this view's."""
-        for step, frames in self.way_back():
+        for step, frames in self.way_back() if self.view.moves else ():
             cells = step.cells_before(cells, frames)
         return cells
 
@@ -117,7 +123,8 @@ class Route(NamedTuple):
                 seen = step.undo_seen(seen, frames, cells)
             x = step.undo_dense(x, frames, cells)
         # A model whose stride differs by axis gives a turned image a map of another size.
-        if not arrays.tracing() and not self.view.has(Opaque):
+        is_off = not arrays.tracing() and tuple(x.shape[2:]) != canvas
+        if is_off and not self.view.has(Opaque):
             x, seen = fit(x, canvas), None if seen is None else fit(seen, canvas)
         return Undone(x, None if seen is None else seen > _WHOLLY_SEEN)
 

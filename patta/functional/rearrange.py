@@ -77,16 +77,20 @@ def window(x: Array, start: Size, size: Size) -> Array:
     return x
 
 
-def crop_start(size: Size, crop_size: Size, anchor: tuple[float, float]) -> Size:
-    """Where a crop begins; `anchor` is 0 for top or left, 0.5 for centre, 1 for bottom or right."""
+def check_crop(size: Size, crop_size: Size) -> Size:
     if sizes.known(*size, *crop_size) and any(c > side for c, side in zip(crop_size, size)):
         raise ValueError(
             f"A crop of {sizes.show(crop_size)} is larger than the image, which is "
             f"{sizes.show(size)}. Use a smaller crop or a larger image."
         )
+    return crop_size
+
+
+def crop_start(size: Size, crop_size: Size, anchor: tuple[float, float]) -> Size:
+    """Where a crop begins; `anchor` is 0 for top or left, 0.5 for centre, 1 for bottom or right."""
     return tuple(
         sizes.floor(side * place) - sizes.floor(length * place)
-        for side, length, place in zip(size, crop_size, anchor)
+        for side, length, place in zip(size, check_crop(size, crop_size), anchor)
     )
 
 
