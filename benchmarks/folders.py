@@ -22,11 +22,11 @@ from patta.compat import paddle
 
 BATCH = 8  # The command's default.
 
-# The peak of the process's own memory. `ru_maxrss` would count its parent's too.
 COMMAND = """
-import atexit, pathlib
+import atexit
+from benchmarks.memory import peak_mb
 from patta.cli.app import main
-atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1]))
+atexit.register(lambda: print(peak_mb()))
 main()
 """
 
@@ -40,7 +40,7 @@ def end_to_end(model, files, count, flags):
         args = ["predict", str(model), f"{folder}/in", "--out", f"{folder}/out", *flags.split()]
         start = time.perf_counter()
         output = subprocess.check_output([sys.executable, "-c", COMMAND, *args], text=True)
-        return time.perf_counter() - start, int(output.splitlines()[1].split()[0]) / 1024
+        return time.perf_counter() - start, float(output.splitlines()[-1])
 
 
 def in_memory(wrapper, images, count):

@@ -92,7 +92,7 @@ CASES = {
 
 
 def median_ms(runs, budget=0.15):
-    """The functions take turns until the budget of seconds is spent. One slow turn is enough."""
+    """The functions take turns until the budget of seconds is spent."""
     times, end = [], time.perf_counter() + budget
     while not times or time.perf_counter() < end:
         marks = [time.perf_counter()]

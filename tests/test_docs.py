@@ -15,7 +15,7 @@ import patta as tta
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need weights from the network. .ci/run runs them.
-DOWNLOADING = ("does_it_help", "photograph", "random_views", "resnet18", "weighted_views")
+DOWNLOADING = ("photograph", "random_views", "resnet18", "weighted_views")
 EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem not in DOWNLOADING]
 TABLE = re.compile(r"(?<=<!-- support -->\n).*(?=<!-- /support -->)", re.DOTALL)
 

@@ -142,14 +142,14 @@ class Call:
                 extras[key] = marker(value.value if isinstance(value, PerSample) else value)
         return replace(self, extras=extras)._checked()
 
-    def take(self, rows: np.ndarray) -> Call:
+    def take(self, rows: np.ndarray | slice) -> Call:
         """The same call on some of the images."""
-        chosen = {
-            key: type(marker)(arrays.take(marker.value, rows, 0))
-            for key, marker in self.markers().items()
-        }
-        image = arrays.take(self.image, rows, 0)
-        return replace(self, image=image, extras={**self.extras, **chosen})
+
+        def of(x: Array) -> Array:
+            return x[rows] if isinstance(rows, slice) else arrays.take(x, rows, 0)
+
+        chosen = {key: type(marker)(of(marker.value)) for key, marker in self.markers().items()}
+        return replace(self, image=of(self.image), extras={**self.extras, **chosen})
 
     def show(self, view: View) -> Shown:
         return Shown(*view.apply(self.image, self.size))

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import arrays, models, sizes
 from ..compat import paddle
 from ..models import ArrayLayer
@@ -20,7 +18,7 @@ from .views import Undone, View
 
 # The most pixels that share a model call, unless `max_batch` says otherwise.
 GPU_PIXELS = 32 * 512 * 512
-CPU_PIXELS = 10 * 224 * 224
+CPU_PIXELS = 5 * 224 * 224
 GPU_BATCH = 32
 
 
@@ -59,18 +57,23 @@ def _departure(view: View) -> tuple[int, int, int]:
     return resampled + off_centre, turned, len(view.steps)
 
 
-def views_per_call(call: Call, size: sizes.Size, max_batch: int | None) -> int:
-    """On a CPU, batching only pays with small images on Paddle Inference."""
+def batch_limit(call: Call, size: sizes.Size, max_batch: int | None) -> int:
+    """The most images in one model call. On a CPU, only Paddle Inference gains from a choice."""
     if not call.divisible or arrays.tracing():
-        return 1
-    if max_batch is None:
-        host = call.source.place.is_cpu_place() if not arrays.on_host(call.source) else _on_cpu()
-        if getattr(call.model, "on_gpu", not host):
-            max_batch = min(GPU_BATCH, GPU_PIXELS // math.prod(size))
-        else:
-            saved = isinstance(call.model, ArrayLayer) and not call.model.takes_markers
-            max_batch = CPU_PIXELS // math.prod(size) if saved else 1
-    return max(1, max_batch // call.batch)
+        return call.batch
+    if max_batch is not None:
+        return max_batch
+    host = _on_cpu() if arrays.on_host(call.source) else call.source.place.is_cpu_place()
+    if getattr(call.model, "on_gpu", not host):
+        return max(call.batch, min(GPU_BATCH, GPU_PIXELS // math.prod(size)))
+    if not isinstance(call.model, ArrayLayer) or call.model.takes_markers:
+        return call.batch
+    fixed = [spec.shape[0] for spec in call.model.input_specs if spec.shape and spec.shape[0]]
+    return max(call.batch, *fixed) if fixed else max(1, CPU_PIXELS // math.prod(size))
+
+
+def views_per_call(call: Call, size: sizes.Size, max_batch: int | None) -> int:
+    return max(1, batch_limit(call, size, max_batch) // call.batch)
 
 
 def _on_cpu() -> bool:
@@ -116,8 +119,9 @@ class Engine:
                 yield group, [call.show(task.view) for task in group]
 
     def _predict(self, call: Call, views: list[Shown]) -> list[Any]:
-        if self.max_batch and call.batch > self.max_batch and call.divisible:
-            return self._predict_in_parts(call, views[0], self.max_batch)
+        limit = batch_limit(call, views[0].route.trail[-1], self.max_batch)
+        if call.batch > limit:
+            return self._predict_in_parts(call, views[0], limit)
         output, rows = call.run(views), len(views) * call.batch
         results = [kind.read(output, key, rows) for key, kind in self.outputs]
         for x in results if len(views) > 1 else ():
@@ -129,9 +133,11 @@ class Engine:
         return results
 
     def _predict_in_parts(self, call: Call, shown: Shown, step: int) -> list[Any]:
+        count = math.ceil(call.batch / step)
+        ends = [call.batch * index // count for index in range(count + 1)]
         parts = [
-            self._predict(call.take(rows), [Shown(arrays.take(shown.image, rows, 0), shown.route)])
-            for rows in np.split(np.arange(call.batch), range(step, call.batch, step))
+            self._predict(call.take(rows), [Shown(shown.image[rows], shown.route)])
+            for rows in map(slice, ends, ends[1:])
         ]
         return [
             [x for part in pieces for x in part]

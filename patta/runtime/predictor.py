@@ -15,7 +15,9 @@ from ..arrays import Array
 from ..compat import paddle
 from .files import WEIGHTS_SUFFIX, SavedModel
 
+# oneDNN keeps its own copy of the weights for each input shape.
 CACHED_SHAPES = 16
+CACHED_BYTES = 2**30
 
 # How far each precision may be from Paddle's plain result, as a share of the output's range.
 TOLERANCE = {"fp32": 1e-3, "bf16": 0.1, "fp16": 0.1}
@@ -127,7 +129,9 @@ def _configure(config: Any, saved: SavedModel, settings: Settings, tuned: bool) 
         config.disable_mkldnn()
         return
     config.enable_mkldnn()
-    config.set_mkldnn_cache_capacity(CACHED_SHAPES)
+    config.set_mkldnn_cache_capacity(
+        min(CACHED_SHAPES, 2 + CACHED_BYTES // (len(saved.weights) + 1))
+    )
     if settings.precision == "bf16":
         config.enable_mkldnn_bfloat16()
         if compat.PADDLE_3 and not saved.is_json:
