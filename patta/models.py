@@ -39,6 +39,15 @@ class InputSpec(NamedTuple):
             saved in (None, side) for saved, side in zip(self.shape[1:], shape[1:])
         )
 
+    def has_layout_of(self, shape: Sequence[int], channels_last: bool = False) -> bool:
+        axis = -1 if channels_last else min(1, len(shape) - 1)
+        return len(shape) == len(self.shape) and self.shape[axis] in (None, shape[axis])
+
+    def remedy(self, shape: Sequence[int]) -> str:
+        if self.has_layout_of(shape):
+            return FIXED_SHAPE_REMEDIES
+        return "Check the batch axis, the number of channels and whether they come first or last."
+
 
 class ArrayLayer(paddle.nn.Layer):
     """A layer that reads NumPy arrays as they are, never writes to them, and has no gradients."""
@@ -81,6 +90,11 @@ def _as_saved(x: Array, spec: InputSpec) -> Array:
         )
     if arrays.is_float(x) and "float" not in spec.dtype:
         raise TypeError(f"Input {spec.name!r} must be {spec.dtype}, not {arrays.dtype(x)}.")
+    if x.ndim >= 4 and arrays.dtype(x) in ("uint8", "uint16") and "float" in spec.dtype:
+        raise TypeError(
+            f"Input {spec.name!r} must be {spec.dtype}, not {arrays.dtype(x)}. Convert the images, "
+            "and normalise them as in training."
+        )
     return arrays.cast(arrays.tensor(x) if spec.dtype == "bfloat16" else x, spec.dtype)
 
 
@@ -92,7 +106,7 @@ def check_shapes(specs: Sequence[InputSpec], inputs: Sequence[Array], whole: boo
         ):
             raise ValueError(
                 f"Input {spec.name!r} has shape {sizes.show(tuple(x.shape))}, but the model was "
-                f"saved for {sizes.show(spec.shape)}. {FIXED_SHAPE_REMEDIES}"
+                f"saved for {sizes.show(spec.shape)}. {spec.remedy(x.shape)}"
             )
 
 

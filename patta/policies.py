@@ -103,6 +103,10 @@ def as_policy(transforms: Any) -> Views:
     """A policy from a policy, a transform, or a list of those or of transformers."""
     if isinstance(transforms, Views):
         return transforms
+    if isinstance(transforms, str):
+        raise TypeError(
+            f"transforms must be a policy, such as aliases.d4_transform(), not {transforms!r}."
+        )
     if isinstance(transforms, BaseTransform) or callable(transforms):
         return Compose([transforms])
     parts = checks.listed("transforms", transforms)

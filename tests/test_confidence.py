@@ -70,7 +70,7 @@ def naive_early_exit(image, threshold=0.8):
     for k in range(1, 5):
         mean = np.mean(logits[:k], 0)
         *_, second, best = np.sort(softmax(mean, 0))
-        if best - second > threshold * (1 - k / 4) ** 2 or k == 4:
+        if best - second > threshold * (1 - k / 4) or k == 4:
             return mean, k
 
 

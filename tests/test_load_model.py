@@ -172,6 +172,15 @@ def test_threads_get_their_own_results(saved):
             close(result, eager(net, x))
 
 
+def test_raw_pixels_and_a_wrong_layout_are_refused(saved):
+    model, x = tta.load_model(saved[1]), noise(2, 8, 8, 3)
+    with pytest.raises(TypeError, match="normalise"):
+        model(np.zeros((1, 3, 8, 8), "uint8"))
+    for layout in ("NCHW", "NHWC"):
+        with pytest.raises(ValueError, match=r"2 x 8 x 8 x 3.*any x 3 x any x any.*layout"):
+            tta.SegmentationTTAWrapper(model, FLIP, data_format=layout)(x)
+
+
 def test_strided_and_float64_input(saved):
     net, folder = saved
     model, x = tta.load_model(folder), noise(1, 3, 9, 12)

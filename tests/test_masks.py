@@ -167,6 +167,13 @@ def test_sided_classes_swap_on_reflections(ids):
     close(wrapper(noise(1, 1, 4, 6)), model(None))
 
 
+def test_fill_does_not_leak():
+    zeros = np.zeros((1, 1, 180, 240), "float32")
+    close(Segment(identity, tta.Rotate([20], fill=255))(zeros), zeros, atol=2e-3)
+
+
 def test_a_label_is_not_a_mask():
+    with pytest.warns(UserWarning, match="SegmentationTTAWrapper"):
+        tta.ClassificationTTAWrapper(identity, aliases.hflip_transform())(noise(1, 3, 4, 4))
     with pytest.raises(ValueError, match=r"shape is \[1, 3\]"):
         Segment(lambda x: x.mean([2, 3]), aliases.hflip_transform())(noise(1, 3, 4, 4))

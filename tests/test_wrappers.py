@@ -143,7 +143,7 @@ def test_a_users_transform_is_called_for_every_view():
     assert len(model.shapes) == 3
     close(tta.KeypointsTTAWrapper(lambda x: np.float32([[1, 2]]), Mirror())(x), [[8 / 3, 2]])
     with pytest.raises(NotImplementedError, match="Mirror must define apply_deaug_label"):
-        tta.ClassificationTTAWrapper(identity, Mirror())(x)
+        tta.ClassificationTTAWrapper(paddle.flatten, Mirror())(x)
 
 
 def test_a_users_transform_that_forgets_to_undo_its_size_is_caught():

@@ -46,7 +46,7 @@ def passes(margins: np.ndarray, shares: Array, threshold: float) -> np.ndarray:
 
 def calibrate(margins: np.ndarray, shares: np.ndarray, budget: float) -> float:
     """The highest threshold, to six decimals, at which the mean of passes is within the budget."""
-    low, high = 0, int(1e6 / (1 - shares[:-1].max(initial=0)) ** 2) + 1
+    low, high = 0, int(1e6 / (1 - shares[:-1].max(initial=0))) + 1
     while high - low > 1:
         middle = (low + high) // 2
         within = passes(margins, shares, middle / 1e6).mean() <= budget

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import checks, transforms
+from ..atomic import write_text
 from ..core.boxes import Boxes
 from ..core.outputs import Heatmap, Key, Keypoints, Label, Mask, Output
 from ..loop import Choice
@@ -19,7 +20,6 @@ from ..tiling import Tiled
 from ..transforms import FiveCrops
 from ..transforms.builtin import Switch
 from ..wrappers import TTAWrapper
-from . import files
 
 if TYPE_CHECKING:
     from . import policy_schema as schema
@@ -72,7 +72,7 @@ def save_policy(wrapper: TTAWrapper, path: str | os.PathLike[str]) -> None:
     # A line for each view is easier to edit than a line for each number.
     fields = "".join(f'  "{name}": {_json(value)},\n' for name, value in head.items())
     lines = ",\n".join(f"    {_json(view)}" for view in views)
-    files.write_text(path, f'{{\n{fields}  "views": [\n{lines}\n  ]\n}}\n')
+    write_text(path, f'{{\n{fields}  "views": [\n{lines}\n  ]\n}}\n')
 
 
 def _json(value: Any) -> str:
@@ -109,7 +109,7 @@ def _step_entry(transform: Any, value: Any) -> dict[str, Any]:
 def load_policy(path: str | os.PathLike[str], model: Model) -> TTAWrapper:
     """The saved wrapper, around `model`."""
     if not callable(model):
-        raise TypeError(f"model must be callable, not {model!r}. For a path, use load_model.")
+        raise TypeError(f"load_policy takes a path and then a callable model, not {model!r}.")
     with _blaming(f"Cannot load the policy {os.fspath(path)}"):
         policy = _parsed(Path(path).read_bytes())
         outputs = _outputs(policy)

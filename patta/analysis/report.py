@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import checks
-from . import files, page, tables
+from ..atomic import write_text
+from . import page, tables
 from .cases import Case
 
 
@@ -71,9 +72,9 @@ class Report:
         """As JSON or as one self-contained page, by the path's suffix."""
         suffix = checks.choice("suffix", Path(path).suffix.lower(), (".json", ".html", ".htm"))
         if suffix == ".json":
-            files.write_text(path, json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n")
+            write_text(path, json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n")
         else:
-            files.write_text(path, page.render(self))
+            write_text(path, page.render(self))
 
 
 def _plain(x: Any) -> Any:

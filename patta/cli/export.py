@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..atomic import replacing
 from ..exporting import export
 from . import configs, terminal, values
 from .job import Wrapped
 from .options import ModelOptions, Task
-from .store import replacing
 
 
 def run(options: ModelOptions, policy: str, size: str | None, out: Path, overwrite: bool) -> None:

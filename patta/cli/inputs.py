@@ -39,7 +39,9 @@ def find(inputs: Sequence[Path], root: Path | None = None) -> tuple[str, list[Sa
             found = [(path, None) for path in walk(os.path.abspath(given))]
             folders.add(os.path.abspath(given))
         elif not given.exists():
-            raise FileNotFoundError(f"There is no file or folder {given}.")
+            is_number = given.name.replace(".", "", 1).isdigit()
+            hint = " Join an option's values with commas: --mean 0.4,0.5,0.6" if is_number else ""
+            raise FileNotFoundError(f"There is no file or folder {given}.{hint}")
         elif given.suffix.lower() in LIST_SUFFIXES:
             found = list(_listed(given, given.parent if root is None else root))
         else:

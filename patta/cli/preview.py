@@ -9,11 +9,12 @@ import cv2
 import numpy as np
 
 from .. import api, arrays
+from ..atomic import replacing
 from . import pictures, terminal
 from . import policy as policies
 from .images import encode, read_image
 from .preprocessing import Normalize
-from .store import check_target, replacing
+from .store import check_target
 
 SIDE = 256  # Of the plain image on the sheet.
 MOST_VIEWS = 100

@@ -10,30 +10,17 @@ import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from ..atomic import replacing
 from .options import Format
 
 STATE = ".patta"
 PICTURE_FOLDERS = ("masks", "overlays", "uncertainty")
 
 Row = dict[str, Any]
-
-
-@contextmanager
-def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` once it is complete."""
-    if not path.parent.is_dir():
-        path.parent.mkdir(parents=True, exist_ok=True)
-    draft = (drafts or path.parent) / f".draft-{uuid.uuid4().hex}{path.suffix}"
-    try:
-        yield draft
-        draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
 
 
 def check_target(

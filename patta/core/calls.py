@@ -22,14 +22,16 @@ DATA_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC")
 class PerSample:
     """Marks an argument that has one row per image and is the same for every view."""
 
+    title = "PerSample"
+
     def __init__(self, value: Array) -> None:
         self.value = value
-        self.array = arrays.borrow(value, f"The value of {type(self).__name__}")
+        self.array = arrays.borrow(value, f"The value of {self.title}")
 
     def check(self, call: Call) -> None:
         if [*self.array.shape][:1] != [call.batch]:
             raise ValueError(
-                f"{type(self).__name__} needs one row for each of the {call.batch} images, but its "
+                f"{self.title} needs one row for each of the {call.batch} images, but its "
                 f"shape is {list(self.array.shape)}."
             )
 
@@ -39,6 +41,8 @@ class PerSample:
 
 class Spatial(PerSample):
     """Marks an argument of the image's size, such as a depth map, that must move with the image."""
+
+    title = "Spatial"
 
     def check(self, call: Call) -> None:
         super().check(call)
@@ -65,12 +69,16 @@ class Spatial(PerSample):
 class ImShape(PerSample):
     """PaddleDetection's `im_shape`. Each view is shown as an image of its own."""
 
+    title = "im_shape"
+
     def for_view(self, route: Route, channels_last: bool) -> Array:
         return self.array * 0 + arrays.constant(route.trail[-1], self.array)
 
 
 class ScaleFactor(PerSample):
     """PaddleDetection's `scale_factor`: 1 for each view, so its boxes are in its own pixels."""
+
+    title = "scale_factor"
 
     def for_view(self, route: Route, channels_last: bool) -> Array:
         return self.array * 0 + 1
@@ -108,7 +116,8 @@ class Call:
         if x.ndim not in (4, 5) or 0 in x.shape:
             raise ValueError(
                 "The image must be a batch, [B, C, H, W] or [B, C, D, H, W], with no empty axis, "
-                f"but its shape is {list(x.shape)}. For one image, pass image[None]."
+                f"but its shape is {list(x.shape)}."
+                + (" For one [C, H, W] image, pass image[None]." if x.ndim == 3 else "")
             )
         channels_last = layout.endswith("C")
         x = arrays.move_axis(x, -1, 1) if channels_last else x

@@ -38,7 +38,7 @@ def margins(mean: Array, classes: Classes) -> np.ndarray:
 
 def is_settled(margin: np.ndarray, share_done: float, threshold: float) -> np.ndarray:
     """The lead that is needed shrinks with the weight that could still overturn it."""
-    return margin > threshold * (1 - share_done) ** 2
+    return margin > threshold * (1 - share_done)
 
 
 def until_settled(

@@ -149,14 +149,25 @@ class Engine:
 
 def _check_fit(call: Call, by_size: dict[Any, list[Task]]) -> None:
     """Name every view that a model saved for a fixed size cannot take, before any has run."""
-    specs = [spec for spec in models.input_specs(call.model) if len(spec.shape) == call.image.ndim]
-    if not specs:
+    specs = [
+        spec
+        for spec in models.input_specs(call.model)
+        if len(spec.shape) == call.image.ndim and spec.name not in call.extras
+    ]
+    if not specs or arrays.tracing():
         return
+    given = arrays.move_axis(call.image, 1, -1).shape if call.channels_last else call.image.shape
+    if not specs[0].has_layout_of(given, call.channels_last):
+        raise ValueError(
+            f"The images are {sizes.show(tuple(given))}, read with channels "
+            f"{'last' if call.channels_last else 'first'}, but the model was saved for "
+            f"{sizes.show(specs[0].shape)}. Give the images, and data_format, the model's layout."
+        )
     saved = specs[0].shape[1:-1] if call.channels_last else specs[0].shape[2:]
     misfits = [
         f"{task.view.name} ({sizes.show(size)})"
         for size, tasks in by_size.items()
-        if size and any(side not in (None, given) for side, given in zip(saved, size))
+        if size and any(side not in (None, found) for side, found in zip(saved, size))
         for task in tasks
     ]
     if misfits:

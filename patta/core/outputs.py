@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Union
 
@@ -143,6 +144,13 @@ class Label(Output):
     has_classes = True
 
     def undo(self, x: Array, route: Route, memo: Memo) -> Undone:
+        size = route.trail[-1]
+        if route.view.moves and x.ndim == len(size) + 2 and sizes.same(x.shape[2:], size):
+            warnings.warn(
+                "The output has the image's size but is merged as a label, so flips are not "
+                "undone on it. For a mask, use SegmentationTTAWrapper or Mask().",
+                stacklevel=2,
+            )
         x = route.undo_label(self.classes.activate(x))
         memo["scores"] = arrays.is_float(x)
         return Undone(self._swap_sides(x, route.view, ids=not memo["scores"]))

@@ -16,7 +16,7 @@ from ..sizes import Size
 from .geometry import Orient, fit
 from .steps import Adjust, Frames, Opaque, Points, Step
 
-_WHOLLY_SEEN = 0.999  # A cell that is blended with fill or filler counts as unseen.
+_WHOLLY_SEEN = 0.99999  # A cell that is blended with fill or filler counts as unseen.
 
 
 class Undone(NamedTuple):

@@ -1,0 +1,28 @@
+"""Writes a file whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
+    """A draft to write, which takes the place of `path` once it is complete."""
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    draft = (drafts or path.parent) / f".draft-{uuid.uuid4().hex}{path.suffix}"
+    try:
+        yield draft
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    with replacing(Path(path)) as draft:
+        draft.write_text(text, "utf-8", "backslashreplace")  # File names need not be Unicode.
