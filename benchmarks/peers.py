@@ -77,23 +77,29 @@ def start(work, library, data, folder):
 def run_once(worker, log):
     time.sleep(0.25)  # The last worker's threads spin for 0.2 s before they sleep.
     print(file=worker.stdin, flush=True)
+    return json.loads(read(worker, "result", log))
+
+
+def read(worker, word, log):
     for line in worker.stdout:
-        if line.startswith("result"):
-            return json.loads(line.removeprefix("result"))
+        if line.startswith(word):
+            return line.removeprefix(word)
     sys.exit(log.read_text())
 
 
 def measure(work, data, folder, rounds):
     workers = {library: start(work, library, data, folder) for library in work.libraries}
     runs = {library: [] for library in workers}
-    for _ in range(rounds + 1):
+    for library, worker in workers.items():
+        read(worker, "ready", folder / f"{library}.log")
+    for _ in range(rounds):
         for library, worker in workers.items():
             runs[library].append(run_once(worker, folder / f"{library}.log"))
     for worker in workers.values():
         worker.communicate()
     expected = np.load(folder / f"{work.libraries[0]}.npy")
     rows = {}
-    for library, (_, *timed) in runs.items():
+    for library, timed in runs.items():
         found = np.load(folder / f"{library}.npy")[: len(expected)]
         error = np.abs(found - expected).max() / np.abs(expected).max()
         agreement = np.mean(found.argmax(1) == expected.argmax(1))
@@ -127,7 +133,7 @@ def plot(results, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="run the works whose title holds this")
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()

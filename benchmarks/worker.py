@@ -1,4 +1,4 @@
-"""One library on one job, in a process of its own. Each line on its input starts a timed run."""
+"""One library on one job, in a process of its own. Each line on its input starts a timed turn."""
 
 import json
 import sys
@@ -12,6 +12,7 @@ from benchmarks.memory import peak_mb
 
 SCALES = [0.75, 1, 1.25]
 TILE, OVERLAP = 512, 128
+TURN = 1  # Seconds
 
 
 def familiar(tta, merger, job, model, x):
@@ -112,10 +113,14 @@ def main(library, job, path, images, count, precision, folder):
         else with_paddle(library, job, path, x, precision)
     )
     np.save(folder / f"{library}.npy", np.asarray(run()))
+    print("ready", flush=True)
     for _ in sys.stdin:
-        start = time.perf_counter()
-        run()
-        seconds = (time.perf_counter() - start) / len(x)
+        # The first run after a pause is slow, which would count against short jobs only.
+        marks = [time.perf_counter()]
+        while marks[-1] - marks[0] < TURN:
+            run()
+            marks.append(time.perf_counter())
+        seconds = float(np.median(np.diff(marks))) / len(x)
         print("result", json.dumps([seconds, peak_mb()]), flush=True)
 
 

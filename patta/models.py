@@ -40,8 +40,12 @@ class InputSpec(NamedTuple):
         )
 
     def has_layout_of(self, shape: Sequence[int], channels_last: bool = False) -> bool:
-        axis = -1 if channels_last else min(1, len(shape) - 1)
-        return len(shape) == len(self.shape) and self.shape[axis] in (None, shape[axis])
+        if len(shape) != len(self.shape) or len(shape) < 2:
+            return False
+        axis, other = (-1, 1) if channels_last else (1, -1)
+        if self.shape[axis] is None:  # A few fixed entries at the other end are the channels.
+            return self.shape[other] not in (1, 2, 3, 4) or self.shape[other] == shape[other]
+        return self.shape[axis] == shape[axis]
 
     def remedy(self, shape: Sequence[int]) -> str:
         if self.has_layout_of(shape):

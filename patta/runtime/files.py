@@ -93,9 +93,7 @@ def find_program(path: str | os.PathLike[str]) -> Path:
     if not prefixes:
         inner = sorted({str(file.parent) for file in given.glob(f"*/*{WEIGHTS_SUFFIX}")})
         hint = f" Did you mean one of {inner}?" if inner else ""
-        raise FileNotFoundError(
-            f"The folder {path} holds no saved model (.json or .pdmodel).{hint}"
-        )
+        raise FileNotFoundError(f"{path} holds no saved model (.json or .pdmodel).{hint}")
     if len(prefixes) > 1:
         raise ValueError(f"The folder {path} holds several models. Name one of {prefixes}.")
     return find_program(prefixes[0] + WEIGHTS_SUFFIX)
