@@ -9,13 +9,14 @@ Borrowed arrays are read-only, which keeps users' data safe: `tensor` copies wha
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import cv2
 import numpy as np
 
+from . import planes
 from .compat import TENSOR_TYPES, dtype_name, paddle
 
 Array = Any  # A NumPy array or a Paddle tensor.
@@ -23,9 +24,8 @@ Array = Any  # A NumPy array or a Paddle tensor.
 HALF = ("float16", "bfloat16")
 _ARRAY_TYPES, _HOST_TYPES = (np.ndarray, *TENSOR_TYPES), (np.ndarray, np.generic)
 _CPU = paddle.CPUPlace()
-_LARGE_PLANE = 64 * 64  # Below this many pixels a call to OpenCV costs more than it saves.
-_STRIP = 128  # Rows that are turned and merged while they are in the cache.
-_OPENCV_TYPES = ("uint8", "int16", "uint16", "int32", "float32", "float64")
+_BLANK = paddle.Tensor(value=np.zeros(1, "float32"), place=_CPU)
+_SMALL = 8192  # Up to so many entries, copying a tensor takes less time than sharing it.
 _name_of = cache(lambda dtype: dtype.name if isinstance(dtype, np.dtype) else dtype_name(dtype))
 
 
@@ -80,23 +80,27 @@ class _Memory:
         }
 
 
+def _needs_gradient(x: paddle.Tensor) -> bool:
+    return not x.stop_gradient and paddle.is_grad_enabled()
+
+
 def borrow(x: Any, what: str = "The input") -> Array:
     """The fastest form of `x` to compute on. Half precision becomes float32."""
-    if not is_array(x):
+    if not isinstance(x, _ARRAY_TYPES):
         raise TypeError(f"{what} must be a Paddle tensor or a NumPy array, not {type(x).__name__}.")
-    name = dtype(x)
+    name = _name_of(x.dtype)
     if name in HALF:
         x, name = x.astype("float32"), "float32"
-    if on_host(x):
+    if isinstance(x, _HOST_TYPES):
         view = np.asarray(x, x.dtype.newbyteorder("=")).view()
-        view.flags.writeable = False
-        return view
-    if tracing() or not x.place.is_cpu_place():
+    elif tracing() or not x.place.is_cpu_place() or _needs_gradient(x):
         return x
-    if not x.stop_gradient and paddle.is_grad_enabled():
-        return x
-    shape = tuple(x.shape)
-    return x.numpy() if 0 in shape else np.asarray(_Memory(x, shape, np.dtype(name)))
+    elif math.prod(shape := tuple(x.shape)) > _SMALL:
+        return np.asarray(_Memory(x, shape, np.dtype(name)))
+    else:
+        view = x.numpy()
+    view.setflags(write=False)
+    return view
 
 
 def to_numpy(x: Any) -> np.ndarray:
@@ -106,26 +110,27 @@ def to_numpy(x: Any) -> np.ndarray:
 
 def tensor(x: Array, like: Array = None) -> paddle.Tensor:
     """`x` as a tensor, where the tensor `like` is, or else on Paddle's default device."""
-    if not on_host(x):
+    if not isinstance(x, _HOST_TYPES):
         return x
     x = np.asarray(x)
     if x.dtype.kind == "u" and x.itemsize > 1:  # Paddle reads uint16 as bfloat16.
         x = x.astype("int32" if x.itemsize == 2 else "int64")
     if tracing():
         return paddle.to_tensor(np.array(x))
-    if not (x.flags.writeable and x.flags.c_contiguous):
-        x = copy(x)
-    place = paddle.framework._current_expected_place() if like is None or on_host(like) else None
-    if place is None and not like.place.is_cpu_place():
-        place = like.place
-    if place is None or isinstance(place, paddle.CPUPlace):
-        return cpu_tensor(x)
-    return paddle.to_tensor(x, place=place)
+    if not x.flags.carray:  # Contiguous, aligned and writeable.
+        x = planes.copy(x)
+    if isinstance(like, paddle.Tensor):
+        on_cpu = (place := like.place).is_cpu_place()
+    else:
+        on_cpu = isinstance(place := paddle.framework._current_expected_place(), paddle.CPUPlace)
+    return cpu_tensor(x) if on_cpu else paddle.to_tensor(x, place=place)
 
 
 def cpu_tensor(x: np.ndarray) -> paddle.Tensor:
     """A tensor that takes over a contiguous array's memory."""
-    return paddle.Tensor(value=x, place=_CPU, zero_copy=x.size > 0)
+    result = _BLANK.clone()  # Paddle's constructor takes three times as long.
+    result.get_tensor().set(x, _CPU, x.size > 0)
+    return result
 
 
 def hand_back(result: Array, source: Array) -> paddle.Tensor:
@@ -164,6 +169,23 @@ def argmax(x: Array, axis: int) -> Array:
     return (count - largest((x == largest(x, axis)) * rank, axis)).astype("int64") % count
 
 
+def softmax(x: Array, axis: int) -> Array:
+    if not on_host(x):
+        return paddle.nn.functional.softmax(x, axis)
+    x = contiguous(x)
+    powers = x - largest(x, axis)
+    np.exp(powers, out=powers)
+    powers /= total(powers, axis)
+    return powers
+
+
+def sigmoid(x: Array) -> Array:
+    if not on_host(x):
+        return paddle.nn.functional.sigmoid(x)
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
+
+
 def along(values: Array, axis: int, ndim: int) -> Array:
     """A vector, shaped to broadcast along one axis."""
     return values.reshape([-1] + [1] * (ndim - 1 - axis % ndim))
@@ -179,8 +201,8 @@ def where(condition: Array, x: Array, otherwise: float) -> Array:
 
 def take(x: Array, indices: Array, axis: int) -> Array:
     if on_host(x):
-        return np.take(contiguous(x), indices, axis)
-    return paddle.index_select(x, tensor(indices, x), axis % x.ndim)
+        return contiguous(x).take(indices, axis)
+    return paddle.gather(x, tensor(indices, x), axis % x.ndim)
 
 
 def move_axis(x: Array, source: int, destination: int) -> Array:
@@ -197,69 +219,22 @@ def concat(parts: Sequence[Array], axis: int = 0) -> Array:
     return np.concatenate([contiguous(part) for part in parts], axis)
 
 
-def planes(x: np.ndarray) -> list[np.ndarray]:
-    """Views of the last two axes."""
-    parts = [x]
-    for _ in range(x.ndim - 2):
-        parts = [piece for part in parts for piece in part]
-    return parts
-
-
-def _is_turned(x: np.ndarray) -> bool:
-    """Whether `x` is a flipped or transposed view that OpenCV copies faster than NumPy."""
-    if x.ndim < 2 or x.shape[-1] * x.shape[-2] < _LARGE_PLANE or dtype(x) not in _OPENCV_TYPES:
-        return False
-    return x.strides[-1] != x.itemsize and x.itemsize in (abs(x.strides[-1]), abs(x.strides[-2]))
-
-
-def _copy_turned(plane: np.ndarray, out: np.ndarray) -> np.ndarray:
-    down, across = (1 if stride > 0 else -1 for stride in plane.strides)
-    plane = plane[::down, ::across]
-    if plane.strides[1] != plane.itemsize:
-        plane = cv2.transpose(plane.T, out)
-    if down < 0 or across < 0:
-        cv2.flip(plane, -1 if down == across else int(across < 0), out)
-    return out
-
-
-def copy(x: np.ndarray) -> np.ndarray:
-    if not _is_turned(x):
-        return x.copy()
-    out = np.empty(x.shape, x.dtype)
-    for plane, target in zip(planes(x), planes(out)):
-        _copy_turned(plane, target)
-    return out
-
-
 def contiguous(x: Array) -> Array:
-    return copy(x) if on_host(x) and not x.flags.c_contiguous else x
+    return planes.copy(x) if on_host(x) and not x.flags.c_contiguous else x
+
+
+def copy(x: Array) -> Array:
+    return planes.copy(np.asarray(x)) if on_host(x) else x.clone()
 
 
 def fold(name: str, running: Array | None, x: Array, weight: float = 1) -> Array:
-    """Apply "add", "maximum" or "minimum" to a running result and `x * weight`.
-
-    On the host this works in place and strip by strip, so a view that is still flipped or
-    transposed passes through the cache once and no copy of it is ever whole.
-    """
+    """Apply "add", "maximum" or "minimum" to a running result and `x * weight`."""
     if running is None:
-        running = copy(np.asarray(x)) if on_host(x) else x.clone()
+        running = copy(x)
         if weight != 1:
             running *= weight
         return running
-    if not (on_host(running) and on_host(x)):
-        running, x = beside(running, x), beside(x, running)
-        return getattr(paddle, name)(
-            running, cast(x * weight if weight != 1 else x, dtype(running))
-        )
-    combine = getattr(np, name)
-    if not _is_turned(x):
-        return combine(running, x * weight if weight != 1 else x, out=running)
-    buffer = np.empty((min(_STRIP, x.shape[-2]), x.shape[-1]), x.dtype)
-    for plane, whole in zip(planes(x), planes(running)):
-        for top in range(0, len(plane), _STRIP):
-            target = whole[top : top + _STRIP]
-            strip = _copy_turned(plane[top : top + _STRIP], buffer[: len(target)])
-            if weight != 1:
-                strip *= weight
-            combine(target, strip, out=target)
-    return running
+    if on_host(running) and on_host(x):
+        return planes.fold(getattr(np, name), running, x, weight)
+    running, x = beside(running, x), beside(x, running)
+    return getattr(paddle, name)(running, cast(x * weight if weight != 1 else x, dtype(running)))

@@ -35,6 +35,8 @@ if PADDLE_3:
 ONEDNN_FAILS_ON_JSON_RESIZE = VERSION == (3, 3)
 ONEDNN_RESIZE_PASS = "interpolate_onednn_pass" if PADDLE_3 else "interpolate_mkldnn_pass"
 
+GATHER_HAS_SECOND_GRADIENT = PADDLE_3
+
 _DTYPE_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 
 

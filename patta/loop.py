@@ -13,7 +13,6 @@ from .core.geometry import Crop, Rescale, Warp
 from .core.merge import Merge, MergeMode, check_mode, check_weights
 from .core.outputs import Keypoints, Label, Mask, Memo, Output
 from .core.scores import Classes
-from .core.steps import Opaque
 from .core.views import Route, View
 from .sizes import Size
 
@@ -37,16 +36,17 @@ class Transformer:
         return f"Transformer({self.view.name})"
 
     def augment_image(self, image: Array) -> paddle.Tensor:
-        if not self.view.steps and isinstance(image, paddle.Tensor) and image.ndim > 1:
-            self._route = Route(self.view, (sizes.size_of(image, 3 if image.ndim == 5 else 2),))
-            return image
-        x = arrays.borrow(image, "The image")
-        if x.ndim < 2:
+        # A kernel borrows for itself, if that pays. Before several steps it is done once, here.
+        direct = (
+            len(self.view.steps) < 2 and not self.view.moves and isinstance(image, paddle.Tensor)
+        )
+        x = image if direct else arrays.borrow(image, "The image")
+        if (ndim := x.ndim) < 2:
             raise ValueError(
                 f"An image has a height and a width, but the shape is {list(x.shape)}."
             )
-        x, self._route = self.view.apply(x, sizes.size_of(x, 3 if x.ndim == 5 else 2))
-        return arrays.hand_back(x, image)
+        x, self._route = self.view.apply(x, sizes.size_of(x, 3 if ndim == 5 else 2))
+        return x if direct else arrays.hand_back(x, image)
 
     def deaugment_mask(self, mask: Array, *, size: Size | None = None) -> paddle.Tensor:
         """Parts that the view did not see are zero; `coverage` tells which."""
@@ -55,7 +55,7 @@ class Transformer:
         return self.deaugment(mask, _MASK, size=size)
 
     def deaugment_label(self, label: Array) -> paddle.Tensor:
-        return self.deaugment(label, _LABEL) if self.view.has(Opaque) else label
+        return self.deaugment(label, _LABEL) if self.view.opaque else label
 
     def deaugment_keypoints(self, keypoints: Array, *, size: Size | None = None) -> paddle.Tensor:
         """Points are in 0..1, with x and y on the last axis."""

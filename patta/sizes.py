@@ -6,16 +6,19 @@ the same arithmetic becomes part of the graph.
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any
+import operator
+from typing import Any, Callable, TypeVar
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, tracing
 from .compat import TENSOR_TYPES, paddle
 
 Side = Any
 Size = tuple[Side, ...]
+Result = TypeVar("Result")
 
 _TENSOR_TYPES = frozenset(TENSOR_TYPES)
 _SLACK = 1e-6  # Keeps a quotient that should be whole from being rounded the wrong way.
@@ -25,8 +28,16 @@ def known(*sides: Side) -> bool:
     return _TENSOR_TYPES.isdisjoint(map(type, sides))
 
 
+def remembered(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Work something out once for each size. In an export it must enter the graph each time."""
+    cached = functools.lru_cache(256)(function)
+    return functools.wraps(function)(lambda *args: (function if tracing() else cached)(*args))
+
+
 def same(first: Size, second: Size) -> bool:
     """Whether two sizes are certain to be equal."""
+    if known(*first, *second):
+        return all(map(operator.eq, first, second))
     return all(a is b or (known(a, b) and a == b) for a, b in zip(first, second))
 
 

@@ -15,7 +15,7 @@ from . import arrays, checks, models, sizes
 from .compat import paddle
 from .core.boxes import Boxes
 from .core.calls import DATA_FORMATS, Call
-from .core.engine import Engine, Task, views_per_call
+from .core.engine import Engine, Task, batch_limit, views_per_call
 from .core.geometry import Window
 from .core.outputs import Memo
 from .core.views import View
@@ -117,7 +117,7 @@ class Tiled(models.ArrayLayer):
     def _run(
         self, call: Call, places: list[tuple[int, ...]], starts: list[list[int]], tile: Size
     ) -> Iterator[tuple[tuple[int, ...], list[np.ndarray]]]:
-        step = views_per_call(call, tile, self.max_batch)
+        step = views_per_call(call, batch_limit(call, tile, self.max_batch))
         for first in range(0, len(places), step):
             group = places[first : first + step]
             corners = [tuple(axis[i] for axis, i in zip(starts, place)) for place in group]

@@ -13,7 +13,6 @@ from ..models import ArrayLayer
 from .calls import Call, Shown
 from .geometry import Crop, Orient, Pad, Rescale
 from .outputs import Key, Memo, Output
-from .steps import Opaque
 from .views import Undone, View
 
 # The most pixels that share a model call, unless `max_batch` says otherwise.
@@ -72,8 +71,8 @@ def batch_limit(call: Call, size: sizes.Size, max_batch: int | None) -> int:
     return max(call.batch, *fixed) if fixed else max(1, CPU_PIXELS // math.prod(size))
 
 
-def views_per_call(call: Call, size: sizes.Size, max_batch: int | None) -> int:
-    return max(1, batch_limit(call, size, max_batch) // call.batch)
+def views_per_call(call: Call, limit: int) -> int:
+    return max(1, limit // call.batch)
 
 
 def _on_cpu() -> bool:
@@ -89,10 +88,12 @@ class Engine:
     max_batch: int | None = None
 
     def run(self, call: Call, tasks: Sequence[Task]) -> Iterator[Pass]:
-        for group, views in self._batches(call, tasks):
-            results = self._predict(call, views)
+        for group, limit in self._batches(call, tasks):
+            views = [call.show(task.view) for task in group]
+            limit = limit or batch_limit(call, views[0].route.trail[-1], self.max_batch)
+            results = self._predict(call, views, limit)
             routes = [shown.route for shown in views]
-            views.clear()
+            del views
             for index, (task, route) in enumerate(zip(group, routes)):
                 rows = slice(index * call.batch, (index + 1) * call.batch)
                 outputs = [
@@ -103,23 +104,22 @@ class Engine:
                 outputs.clear()  # A large output must be gone before the next one is made.
             del results
 
-    def _batches(
-        self, call: Call, tasks: Sequence[Task]
-    ) -> Iterator[tuple[list[Task], list[Shown]]]:
+    def _batches(self, call: Call, tasks: Sequence[Task]) -> Iterator[tuple[list[Task], int]]:
+        """Views that share a call, and the most images in one: 0 until their size is known."""
         by_size: dict[Any, list[Task]] = {}
+        tracing = arrays.tracing()
         for task in tasks:
-            unknown = arrays.tracing() or task.view.has(Opaque)
+            unknown = tracing or task.view.opaque
             size = None if unknown else task.view.predict(call.size).trail[-1]
             by_size.setdefault(size, []).append(task)
         _check_fit(call, by_size)
         for size, alike in by_size.items():
-            step = views_per_call(call, size, self.max_batch) if size else 1
+            limit = batch_limit(call, size, self.max_batch) if size else 0
+            step = views_per_call(call, limit)
             for start in range(0, len(alike), step):
-                group = alike[start : start + step]
-                yield group, [call.show(task.view) for task in group]
+                yield alike[start : start + step], limit
 
-    def _predict(self, call: Call, views: list[Shown]) -> list[Any]:
-        limit = batch_limit(call, views[0].route.trail[-1], self.max_batch)
+    def _predict(self, call: Call, views: list[Shown], limit: int) -> list[Any]:
         if call.batch > limit:
             return self._predict_in_parts(call, views[0], limit)
         output, rows = call.run(views), len(views) * call.batch
@@ -136,7 +136,7 @@ class Engine:
         count = math.ceil(call.batch / step)
         ends = [call.batch * index // count for index in range(count + 1)]
         parts = [
-            self._predict(call.take(rows), [Shown(shown.image[rows], shown.route)])
+            self._predict(call.take(rows), [Shown(shown.image[rows], shown.route)], step)
             for rows in map(slice, ends, ends[1:])
         ]
         return [

@@ -10,7 +10,7 @@ from typing import Any
 from .. import arrays, sizes
 from ..arrays import Array
 from ..functional.keypoints import roll_coordinate
-from ..functional.rearrange import check_crop, crop_start, orient, roll, window
+from ..functional.rearrange import crop_start, orient, roll, window
 from ..functional.resample import resize, scaled_size, warp
 from ..sizes import Side, Size
 from .steps import Frames, Points, Step
@@ -166,18 +166,18 @@ class Crop(Step):
     DEFAULT_SHARE = 0.875
 
     def __call__(self, image: Array) -> Array:
-        size = sizes.size_of(image, 2)
-        cropped = self._size(size)
-        return window(image, crop_start(size, cropped, self.anchor), cropped)
+        return window(image, *self._start_and_size(sizes.size_of(image, 2)))
 
     def output_size(self, size: Size) -> Size:
-        return check_crop(size, self._size(size))
+        return self._start_and_size(size)[1]
 
-    def _size(self, size: Size) -> Size:
-        return tuple(
+    @sizes.remembered
+    def _start_and_size(self, size: Size) -> tuple[Size, Size]:
+        cropped = tuple(
             given or sizes.at_least(sizes.portion(side, self.DEFAULT_SHARE), 1)
             for given, side in zip((self.height, self.width), size)
         )
+        return crop_start(size, cropped, self.anchor), cropped
 
     def input_size(self, size: Size) -> Size:
         raise ValueError(
@@ -186,7 +186,7 @@ class Crop(Step):
         )
 
     def _start(self, size: Size) -> Size:
-        return crop_start(size, self._size(size), self.anchor)
+        return self._start_and_size(size)[0]
 
     def apply(self, image: Array) -> Array:
         return self(image)

@@ -125,24 +125,25 @@ class Running:
         self.value = arrays.fold(operation, self.value, x, weight if operation == "add" else 1)
 
     def _root(self, x: Array) -> Array:
-        if 0 not in x.shape:
+        if arrays.on_host(x):
+            self._refuse_negative(x.min(initial=0))
+        elif 0 not in x.shape:  # On a GPU the answer would stall each view, so it waits.
             self.lowest = arrays.fold("minimum", self.lowest, x.min().reshape([1]))
-        if arrays.on_host(x):  # On a GPU the answer would stall each view, so it waits.
-            self._refuse_negatives()
         with np.errstate(divide="ignore"):
             return arrays.library(x).log(x) if self.mode == "gmean" else arrays.library(x).sqrt(x)
 
-    def _refuse_negatives(self) -> None:
-        if self.lowest is not None and not arrays.tracing() and self.lowest.item() < 0:
+    def _refuse_negative(self, lowest: float) -> None:
+        if lowest < 0:
             raise ValueError(
                 f"merge_mode={self.mode!r} needs probabilities, but the output holds "
-                f'{self.lowest.item():.3g}. For logits, pass activation="softmax" or "sigmoid".'
+                f'{lowest:.3g}. For logits, pass activation="softmax" or "sigmoid".'
             )
 
     def result(self, tally: Tally) -> Array:
-        self._refuse_negatives()
+        if self.lowest is not None and not arrays.tracing():
+            self._refuse_negative(self.lowest.item())
         if self.mode in ("sum", *_EXTREMES):
-            return arrays.fold("add", None, self.value)
+            return arrays.copy(self.value)
         mean = self.value / tally.total(self.value)
         return arrays.library(mean).exp(mean) if self.mode == "gmean" else mean
 
@@ -167,7 +168,7 @@ class Majority:
             self.slots[index] = ids, votes + counted
             uncounted = uncounted - counted
         if not self.slots or arrays.tracing() or bool((uncounted > 0).any()):
-            self.slots.append((arrays.fold("add", None, x), uncounted))
+            self.slots.append((arrays.copy(x), uncounted))
 
     def winner(self) -> tuple[Array, Array]:
         """The ids with the most votes, and those votes. The earlier view wins a tie."""
@@ -189,7 +190,7 @@ class Stack:
         self.views: dict[int, tuple[Array, Array]] = {}
 
     def add(self, x: Array, weight: float, seen: Array, places: Sequence[int]) -> None:
-        kept = arrays.fold("add", None, x)[None]
+        kept = arrays.copy(x)[None]
         self.views.update(dict.fromkeys(places or [len(self.views)], (kept, seen)))
 
     def result(self, tally: Tally) -> Array:

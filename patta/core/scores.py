@@ -20,23 +20,6 @@ def check_activation(activation: Activation) -> Activation:
     return checks.choice("activation", activation, ("softmax", "sigmoid"))
 
 
-def softmax(x: Array, axis: int) -> Array:
-    if not arrays.on_host(x):
-        return paddle.nn.functional.softmax(x, axis)
-    x = arrays.contiguous(x)
-    powers = x - arrays.largest(x, axis)
-    np.exp(powers, out=powers)
-    powers /= arrays.total(powers, axis)
-    return powers
-
-
-def sigmoid(x: Array) -> Array:
-    if not arrays.on_host(x):
-        return paddle.nn.functional.sigmoid(x)
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-x))
-
-
 @dataclass(frozen=True)
 class Classes:
     """How an output's class axis is read."""
@@ -70,9 +53,9 @@ class Classes:
                 f"({arrays.dtype(x)}). Leave it out, or use a model that does not end in argmax."
             )
         if self.independent:
-            return sigmoid(x)
+            return arrays.sigmoid(x)
         self.require_choice(x, 'activation="softmax"')
-        return softmax(x, self.axis)
+        return arrays.softmax(x, self.axis)
 
     def probabilities(self, x: Array) -> Array:
         """Activated scores as probabilities: rows that are no distribution yet are logits."""
@@ -83,7 +66,7 @@ class Classes:
             xp.abs(arrays.total(x, self.axis) - 1) + arrays.largest(-x, self.axis).clip(min=0) * 1e3
         )
         is_logits = (off > 1e-2).astype(x.dtype)
-        return softmax(x, self.axis) * is_logits + x * (1 - is_logits)
+        return arrays.softmax(x, self.axis) * is_logits + x * (1 - is_logits)
 
     def votes(self, x: Array) -> Array:
         """1 for the winning class and 0 for the others."""

@@ -74,8 +74,14 @@ class Adjust(Step):
     mean: tuple[float, ...] = (0,)
     std: tuple[float, ...] = (1,)
 
+    @property
+    def normalised(self) -> bool:
+        return (self.mean, self.std) != ((0,), (1,))
+
     def apply(self, image: Array) -> Array:
-        return _adjust(image, self)
+        if self.value_range or self.normalised:
+            return _adjust(image, self)
+        return self.function(image, *self.arguments)
 
     def apply_aligned(self, x: Array) -> Array:
         return x
@@ -83,14 +89,13 @@ class Adjust(Step):
 
 @arithmetic
 def _adjust(x: Array, step: Adjust) -> Array:
-    normalised = (step.mean, step.std) != ((0,), (1,))
-    if normalised:
+    if step.normalised:
         mean, std = per_channel(step.mean, x), per_channel(step.std, x)
         x = arrays.contiguous(x) * std + mean
     x = step.function(x, *step.arguments)
     if step.value_range:
         x = x.clip(*step.value_range)
-    return (x - mean) / std if normalised else x
+    return (x - mean) / std if step.normalised else x
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,6 +58,11 @@ class View:
     def hides(self) -> bool:
         return any(step.hides for step in self.steps)
 
+    @cached_property
+    def opaque(self) -> bool:
+        """Whether it holds a user's transform, whose effect on sizes is not known beforehand."""
+        return self.has(Opaque)
+
     def has(self, *kinds: type[Step]) -> bool:
         return any(isinstance(step, kinds) for step in self.steps)
 
@@ -67,11 +72,16 @@ class View:
 
     def predict(self, size: Size) -> Route:
         """The route of an image of this size, if users' own transforms keep the size."""
-        self.check_rank(len(size))
-        trail = [size]
-        for step in self.steps:
-            trail.append(step.output_size(trail[-1]))
-        return Route(self, tuple(trail))
+        route = None if arrays.tracing() else vars(self).get("_last_route")
+        if route is None or route.trail[0] != size:
+            self.check_rank(len(size))
+            trail = [size]
+            for step in self.steps:
+                trail.append(step.output_size(trail[-1]))
+            route = Route(self, tuple(trail))
+            if not arrays.tracing():
+                vars(self)["_last_route"] = route
+        return route
 
     def infer(self, size: Size) -> Route:
         """The likeliest route that ends at this size."""
@@ -81,6 +91,11 @@ class View:
         return Route(self, tuple(trail))
 
     def apply(self, image: Array, size: Size) -> tuple[Array, Route]:
+        if not self.opaque:
+            route = self.predict(size)
+            for step in self.steps:
+                image = step.apply(image)
+            return image, route
         self.check_rank(len(size))
         trail = [size]
         for step in self.steps:
@@ -89,15 +104,17 @@ class View:
         return image, Route(self, tuple(trail))
 
 
-class Route(NamedTuple):
+@dataclass(frozen=True)
+class Route:
     view: View
     trail: tuple[Size, ...]  # The image's size at the start, and after each step.
 
+    @cached_property
     def legs(self) -> list[tuple[Step, Frames]]:
         return list(zip(self.view.steps, map(Frames, self.trail, self.trail[1:])))
 
     def way_back(self) -> Iterator[tuple[Step, Frames]]:
-        return reversed(self.legs())
+        return reversed(self.legs)
 
     def apply_aligned(self, x: Array) -> Array:
         for step in self.view.steps:
@@ -112,7 +129,7 @@ class Route(NamedTuple):
 
     def undo_dense(self, x: Array, canvas: Size) -> Undone:
         """Bring a `[B, C, ...]` map back, at the size `canvas`."""
-        legs, targets = self.legs(), [canvas]
+        legs, targets = self.legs, [canvas]
         for step, frames in legs[:-1]:
             targets.append(step.cells_after(targets[-1], frames))
         seen = None
@@ -124,7 +141,7 @@ class Route(NamedTuple):
             x = step.undo_dense(x, frames, cells)
         # A model whose stride differs by axis gives a turned image a map of another size.
         is_off = not arrays.tracing() and tuple(x.shape[2:]) != canvas
-        if is_off and not self.view.has(Opaque):
+        if is_off and not self.view.opaque:
             x, seen = fit(x, canvas), None if seen is None else fit(seen, canvas)
         return Undone(x, None if seen is None else seen > _WHOLLY_SEEN)
 

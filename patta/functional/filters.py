@@ -10,7 +10,8 @@ import numpy as np
 from .. import arrays, checks
 from ..arrays import Array
 from ..compat import paddle
-from .kernel import arithmetic, by_plane
+from ..planes import by_plane
+from .kernel import arithmetic
 
 KernelSize = Union[int, tuple[int, int]]
 Sigma = Union[float, tuple[float, ...], None]

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, Callable, TypeVar, cast
 
 import numpy as np
 
 from .. import arrays
 from ..arrays import Array
+from ..compat import paddle
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Array])
 
 _NARROW = ("bool", "uint8", "int8", "int16")  # Most of Paddle's operators refuse these.
+_REUSED = 2**23  # From so many float32 entries on, Paddle's results lie in fresh, slow pages.
 
 
 def kernel(body: Kernel) -> Kernel:
@@ -20,7 +23,7 @@ def kernel(body: Kernel) -> Kernel:
 
     @functools.wraps(body)
     def run(x: Array, *args: Any, **kwargs: Any) -> Array:
-        if arrays.on_host(x) and x.dtype != np.float16:
+        if arrays.on_host(x) and x.dtype.char != "e":  # Not float16.
             return body(x, *args, **kwargs)
         work = arrays.borrow(x)
         if not arrays.on_host(work) and arrays.dtype(work) in _NARROW:
@@ -51,11 +54,13 @@ def arithmetic(body: Kernel) -> Kernel:
     return cast(Kernel, run)
 
 
-def by_plane(x: np.ndarray, size: tuple[int, ...], fill: Callable[..., Any]) -> np.ndarray:
-    """Call an OpenCV function as `fill(plane, out)` on the last two axes."""
-    out = np.empty((*x.shape[:-2], *size), x.dtype)
-    if x.strides[-1] != x.itemsize or x.strides[-2] < 0:
-        x = arrays.copy(x)
-    for plane, target in zip(arrays.planes(x), arrays.planes(out)):
-        fill(plane, target)
-    return out
+def one_operator(body: Kernel) -> Kernel:
+    """Arithmetic that Paddle does as fast as NumPy, so that borrowing would only add to it."""
+    general = arithmetic(body)
+
+    @functools.wraps(body)
+    def run(x: Array, *args: Any, **kwargs: Any) -> Array:
+        direct = isinstance(x, paddle.Tensor) and arrays.dtype(x) == "float32"
+        return (body if direct and math.prod(x.shape) < _REUSED else general)(x, *args, **kwargs)
+
+    return cast(Kernel, run)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import operator
+from typing import Any
 
 import numpy as np
 
-from .. import arrays, sizes
+from .. import arrays, compat, sizes
 from ..arrays import Array
 from ..compat import paddle
 from ..sizes import Side, Size
@@ -14,15 +16,25 @@ from .kernel import kernel
 
 
 @kernel
-def orient(x: Array, order: Sequence[int], flips: Sequence[int]) -> Array:
+def orient(x: Array, order: tuple[int, ...], flips: tuple[int, ...]) -> Array:
     """Put the last axes in `order`, then reverse the axes `flips`. Axes count from the end."""
     if sorted(order) != list(order):
         x = x.transpose([*range(x.ndim - len(order)), *(axis + x.ndim for axis in order)])
     if not flips:
         return x
     if arrays.on_host(x):
-        return x[(..., *(slice(None, None, -1 if a in flips else 1) for a in range(min(flips), 0)))]
-    return paddle.flip(x, [axis + x.ndim for axis in flips])
+        return x[_reversing(flips)]
+    if not (arrays.tracing() or (compat.GATHER_HAS_SECOND_GRADIENT and x.place.is_cpu_place())):
+        return paddle.flip(x, [axis + x.ndim for axis in flips])
+    for axis in flips:  # On a CPU, Paddle gathers two to five times faster than it flips.
+        side = sizes.size_of(x, -axis)[0]
+        x = arrays.take(x, (side - 1 - sizes.positions(side)).astype("int64"), axis)
+    return x
+
+
+@functools.cache
+def _reversing(axes: tuple[int, ...]) -> tuple[Any, ...]:
+    return ..., *(slice(None, None, -1 if axis in axes else 1) for axis in range(min(axes), 0))
 
 
 def hflip(x: Array) -> Array:
@@ -64,20 +76,28 @@ def vshift(x: Array, shifts: float = 0) -> Array:
 @kernel
 def window(x: Array, start: Size, size: Size) -> Array:
     """The block of the last axes that begins at `start`. Past the border, the edge repeats."""
-    rank, overhanging = len(size), []
-    for axis, first, length, side in zip(range(-rank, 0), start, size, sizes.size_of(x, rank)):
-        if sizes.known(first, length, side) and 0 <= first <= side - length:
-            x = x[(..., slice(first, first + length), *[slice(None)] * (-1 - axis))]
-        else:
-            overhanging.append(
-                (axis, sizes.clamp(sizes.positions(length, first, side) + first, side))
-            )
-    for axis, source in reversed(overhanging):  # Last, as this copies all that is left.
-        x = arrays.take(x, source.astype("int64"), axis)
+    within, overhanging = _window_parts(sizes.size_of(x, len(size)), start, size)
+    x = x[within]
+    for axis, source in overhanging:  # Last, as this copies all that is left.
+        x = arrays.take(x, source, axis)
     return x
 
 
-def check_crop(size: Size, crop_size: Size) -> Size:
+@sizes.remembered
+def _window_parts(whole: Size, start: Size, size: Size) -> tuple[Any, list[tuple[int, Array]]]:
+    """Slices for the axes on which a window lies within the image, and indices for the others."""
+    within, overhanging = [], []
+    for axis, first, length, side in zip(range(-len(size), 0), start, size, whole):
+        if sizes.known(first, length, side) and 0 <= first <= side - length:
+            within.append(slice(operator.index(first), operator.index(first + length)))
+        else:
+            within.append(slice(None))
+            source = sizes.clamp(sizes.positions(length, first, side) + first, side)
+            overhanging.insert(0, (axis, source.astype("int64")))
+    return (..., *within), overhanging
+
+
+def _check_crop(size: Size, crop_size: Size) -> Size:
     if sizes.known(*size, *crop_size) and any(c > side for c, side in zip(crop_size, size)):
         raise ValueError(
             f"A crop of {sizes.show(crop_size)} is larger than the image, which is "
@@ -90,7 +110,7 @@ def crop_start(size: Size, crop_size: Size, anchor: tuple[float, float]) -> Size
     """Where a crop begins; `anchor` is 0 for top or left, 0.5 for centre, 1 for bottom or right."""
     return tuple(
         sizes.floor(side * place) - sizes.floor(length * place)
-        for side, length, place in zip(size, check_crop(size, crop_size), anchor)
+        for side, length, place in zip(size, _check_crop(size, crop_size), anchor)
     )
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from .. import arrays, checks, sizes
 from ..arrays import Array
 from ..compat import paddle
+from ..planes import by_plane
 from ..sizes import Size
-from .kernel import arithmetic, by_plane, kernel
+from .kernel import arithmetic, kernel
 
 INTERPOLATIONS = ("nearest", "linear", "bilinear", "trilinear", "bicubic", "area")
 
@@ -56,14 +57,18 @@ def _sources(old: Any, new: Any, aligned: bool) -> Array:
     return (2 * index + 1) * old / (2 * new) - 0.5
 
 
+@sizes.remembered
+def _nearest_sources(old: Any, new: Any, aligned: bool) -> Array:
+    return sizes.clamp(_sources(old, new, aligned) + 0.500001, old).astype("int64")
+
+
 @kernel
 def _resize_nearest(x: Array, size: Size, aligned: bool) -> Array:
     axes = list(zip(range(-len(size), 0), sizes.size_of(x, len(size)), size))
     # Reading along the last axis is the slow part, so it is done where the array is smallest.
     grows = sizes.known(*axes[0]) and axes[0][2] > axes[0][1]
     for axis, old, new in reversed(axes) if grows else axes:
-        source = sizes.clamp(_sources(old, new, aligned) + 0.500001, old)
-        x = arrays.take(x, source.astype("int64"), axis)
+        x = arrays.take(x, _nearest_sources(old, new, aligned), axis)
     return x
 
 
@@ -74,7 +79,8 @@ def _resize_smooth(x: Array, size: Size, mode: str, aligned: bool) -> Array:
         raise ValueError('interpolation="bicubic" is 2-D only. Use "linear" on volumes.')
     if arrays.on_host(x) and mode != "area" and not aligned:
         flag = cv2.INTER_LINEAR if mode == "linear" else cv2.INTER_CUBIC
-        x = by_plane(x, size[-2:], lambda p, out: cv2.resize(p, size[:-3:-1], out, 0, 0, flag))
+        across_first = size[:-3:-1]
+        x = by_plane(x, size[-2:], lambda p, out: cv2.resize(p, across_first, out, 0, 0, flag))
         return x if rank == 2 else sample(x, _sources(x.shape[-3], size[0], aligned), -3)
     # Paddle reads the first pixel, not the centre, for a side of 1.
     if mode == "linear" and (arrays.on_host(x) or any(sizes.same((s,), (1,)) for s in size)):

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import cv2
+import numpy as np
 
 from .. import arrays, checks, compat
 from ..arrays import Array
 from ..compat import paddle
+from . import heads
 from .files import WEIGHTS_SUFFIX, SavedModel
 
 # oneDNN keeps its own copy of the weights for each input shape.
@@ -66,12 +68,25 @@ def has_bf16() -> bool:
     return bool(paddle.base.core.supports_bfloat16_fast_performance())
 
 
+def _keep_freed_memory() -> None:
+    """Paddle frees its buffers after each pass, and fresh pages cost up to a fifth of the next.
+
+    glibc holds on to twice the largest block that it has seen freed, for blocks below 32 MB.
+    """
+    np.empty(2**25 - 2**16, "uint8")
+
+
 class Predictor:
     """One of Paddle's predictors, through its handles: `run(tensors)` crashes or reuses buffers."""
 
     def __init__(self, saved: SavedModel, settings: Settings, tuned: bool) -> None:
         self.names = [spec.name for spec in saved.program.inputs]
-        self.gpu = settings.gpu
+        self.gpu, self.output_count = settings.gpu, saved.program.output_count
+        self.heads: list[heads.Head] = []
+        if tuned and self.gpu is None:
+            _keep_freed_memory()
+            if saved.is_json:
+                saved, self.heads = heads.cut(saved)
         with saved.on_disk() as prefix:
             weights = prefix + WEIGHTS_SUFFIX if saved.weights else ""
             config = paddle.inference.Config(prefix + saved.path.suffix, weights)
@@ -90,7 +105,10 @@ class Predictor:
             handle.reshape(list(x.shape))
             handle.copy_from_cpu(x)
         self.predictor.run()
-        return [self.predictor.get_output_handle(name).copy_to_cpu() for name in self.output_names]
+        outputs = [self.predictor.get_output_handle(x).copy_to_cpu() for x in self.output_names]
+        for head in self.heads:
+            outputs[head.position] = head.run(outputs)
+        return outputs[: self.output_count]
 
     def run_in_place(self, inputs: Sequence[paddle.Tensor]) -> list[paddle.Tensor]:
         """Without a trip to the host. Handles only copy out to there, so a hook takes outputs."""

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from ..compat import paddle
 from ..models import InputSpec
 
+Operator = dict[str, Any]  # As a .json program holds it.
+
 proto = paddle.base.proto.framework_pb2
 
 # By number in the VarType of Paddle's framework.proto.
@@ -29,30 +31,34 @@ class Program(NamedTuple):
 
 
 def read_json(content: bytes) -> Program:
-    ops = list(_json_ops(json.loads(content)["program"]))
+    ops = list(json_operators(json.loads(content)["program"]))
     inputs, resizes = [], []
     for op in ops:
         if op["#"] == "1.data":
-            found = _json_attributes(op)
+            found = attributes(op)
             inputs.append(InputSpec.of(found["name"], found["shape"], found["dtype"]))
         elif op["#"].endswith(_RESIZES):
-            found = _json_attributes(op)
-            scale = [item["D"] for item in found["scale"]] if found["scale"] else []
-            resizes.append(_is_plain_resize(op["#"], found, scale, op["I"][3]["%"] != 0))
+            resizes.append(is_plain_json_resize(op))
     parameters = {op["A"][3]: op["O"]["TT"]["D"][1] for op in ops if op["#"] == "p"}
     return Program(inputs, sum(op["#"] == "1.fetch" for op in ops), parameters, resizes)
 
 
-def _json_ops(parent: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def json_operators(parent: dict[str, Any]) -> Iterator[Operator]:
     for region in parent.get("regions", ()):
         for block in region.get("blocks") or ():
             for op in block["ops"]:
                 yield op
-                yield from _json_ops(op)
+                yield from json_operators(op)
 
 
-def _json_attributes(op: dict[str, Any]) -> dict[str, Any]:
+def attributes(op: Operator) -> dict[str, Any]:
     return {attribute["N"]: attribute["AT"].get("D") for attribute in op["A"]}
+
+
+def is_plain_json_resize(op: Operator) -> bool:
+    found = attributes(op)
+    scale = [item["D"] for item in found["scale"] or ()]
+    return _is_plain_resize(op["#"], found, scale, op["I"][3]["%"] != 0)
 
 
 def read_pdmodel(content: bytes) -> Program:
@@ -96,15 +102,15 @@ def pdmodel_to_json(content: bytes, path: Path) -> None:
     document = json.loads(path.read_bytes())
     ops = document["program"]["regions"][0]["blocks"][0]["ops"]
     # Paddle's translation leaves `feed` operators, where its loader expects `data` in order.
-    feeds = {_json_attributes(op)["name"]: op for op in ops if op["#"] == "1.feed"}
+    feeds = {attributes(op)["name"]: op for op in ops if op["#"] == "1.feed"}
     for spec in reversed(read_pdmodel(content).inputs):
-        attributes = {
+        fields = {
             "name": {"#": "0.a_str", "D": spec.name},
             "shape": {"#": "1.a_intarray", "D": [side or -1 for side in spec.shape]},
             "dtype": {"#": "1.a_dtype", "D": spec.dtype},
             "place": {"#": "1.a_place", "D": [0, 0, ""]},
         }
-        data = [{"N": name, "AT": value} for name, value in attributes.items()]
+        data = [{"N": name, "AT": value} for name, value in fields.items()]
         ops.remove(feeds[spec.name])
         ops.insert(0, {**feeds[spec.name], "#": "1.data", "A": data})
     path.write_text(json.dumps(document), "utf-8")
