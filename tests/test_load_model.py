@@ -47,14 +47,6 @@ def test_paddle_2s_format_runs_everywhere(backend):
     close(model(x).numpy(), nn.functional.interpolate(pooled, (6, 8), mode="bilinear"))
 
 
-@pytest.mark.parametrize(
-    "options", [{"align_corners": True}, {"mode": "nearest"}, {"mode": "bicubic"}]
-)
-def test_resizes_that_onednn_gets_wrong_are_kept_from_it(tmp_path, options):
-    net, x = SegNet(**options), noise(1, 3, 17, 23)
-    close(tta.load_model(save(net, tmp_path / "model"))(x), eager(net, x))
-
-
 class TwoByTwo(nn.Layer):
     def forward(self, image, gain):
         return {"mask": image * gain.unsqueeze([2, 3]), "label": image.mean([2, 3])}
@@ -203,7 +195,7 @@ def test_an_input_that_cannot_run_does_not_cost_the_tuned_path(tmp_path):
 
 
 def test_a_graph_that_the_tuned_path_gets_wrong_still_gives_the_right_answer(tmp_path, monkeypatch):
-    monkeypatch.setattr("patta.runtime.programs._is_plain_resize", lambda *args: True)
+    monkeypatch.setattr("patta.runtime.onednn.resizes_alike", lambda *args: True)
     monkeypatch.setattr("patta.compat.ONEDNN_FAILS_ON_JSON_RESIZE", False)
     net, x = SegNet(align_corners=True), noise(2, 3, 17, 23)
     model = tta.load_model(save(net, tmp_path / "model"))

@@ -14,8 +14,8 @@ import numpy as np
 from .. import arrays, checks, compat
 from ..arrays import Array
 from ..compat import paddle
-from . import heads
 from .files import WEIGHTS_SUFFIX, SavedModel
+from .reworking import Head, rework
 
 # oneDNN keeps its own copy of the weights for each input shape.
 CACHED_SHAPES = 16
@@ -82,15 +82,17 @@ class Predictor:
     def __init__(self, saved: SavedModel, settings: Settings, tuned: bool) -> None:
         self.names = [spec.name for spec in saved.program.inputs]
         self.gpu, self.output_count = settings.gpu, saved.program.output_count
-        self.heads: list[heads.Head] = []
+        self.heads: list[Head] = []
         if tuned and self.gpu is None:
             _keep_freed_memory()
-            if saved.is_json:
-                saved, self.heads = heads.cut(saved)
+            if saved.is_json and (saved.program.resizes or saved.program.unlike):
+                saved, self.heads = rework(saved)
         with saved.on_disk() as prefix:
             weights = prefix + WEIGHTS_SUFFIX if saved.weights else ""
             config = paddle.inference.Config(prefix + saved.path.suffix, weights)
             _configure(config, saved, settings, tuned)
+            if self.heads:  # Two sizes may be equal, and a value can be fetched only once.
+                config.delete_pass("common_subexpression_elimination_pass")
             self.predictor = paddle.inference.create_predictor(config)
         self.output_names = self.predictor.get_output_names()
         self.caught: dict[str, paddle.Tensor] | None = None
@@ -154,8 +156,17 @@ def _configure(config: Any, saved: SavedModel, settings: Settings, tuned: bool) 
         config.enable_mkldnn_bfloat16()
         if compat.PADDLE_3 and not saved.is_json:
             config.set_bfloat16_op(_BF16_OPERATORS)
-    resizes = saved.program.resizes
-    if resizes and saved.is_json and (compat.ONEDNN_FAILS_ON_JSON_RESIZE or not all(resizes)):
-        config.delete_pass("onednn_placement_pass")  # Fused convolutions stay on oneDNN.
-    elif resizes and not saved.is_json and all(resizes):
+    _place_operators(config, saved)
+
+
+def _place_operators(config: Any, saved: SavedModel) -> None:
+    """Give oneDNN all the operators that it computes as Paddle does."""
+    program = saved.program
+    if saved.is_json:
+        if program.unlike or (program.resizes and compat.ONEDNN_FAILS_ON_JSON_RESIZE):
+            config.delete_pass("onednn_placement_pass")  # Fused convolutions stay on oneDNN.
+        return
+    if program.unlike:
+        config.set_mkldnn_op(set(program.operators - program.unlike))
+    if program.resizes and not program.resizes & program.unlike:
         config.pass_builder().insert_pass(1, compat.ONEDNN_RESIZE_PASS)
