@@ -22,7 +22,8 @@ from .compat import TENSOR_TYPES, dtype_name, paddle
 Array = Any  # A NumPy array or a Paddle tensor.
 
 HALF = ("float16", "bfloat16")
-_ARRAY_TYPES, _HOST_TYPES = (np.ndarray, *TENSOR_TYPES), (np.ndarray, np.generic)
+_ARRAY_TYPES: Any = (np.ndarray, *TENSOR_TYPES)
+_HOST_TYPES: Any = (np.ndarray, np.generic)
 _CPU = paddle.CPUPlace()
 _BLANK = paddle.Tensor(value=np.zeros(1, "float32"), place=_CPU)
 _SMALL = 8192  # Up to so many entries, copying a tensor takes less time than sharing it.

@@ -17,7 +17,7 @@ from .core.boxes import Boxes
 from .core.steps import Opaque
 from .models import InputSpec
 from .runtime import saving
-from .runtime.files import SUFFIXES, find_program, prefix_of
+from .runtime.files import SUFFIXES, find_program, is_json_program, prefix_of
 from .runtime.loading import load_model
 from .runtime.runner import agree, first_line
 from .wrappers import TTAWrapper
@@ -62,7 +62,7 @@ def _replace(new: Path, old: Path) -> None:
     """An earlier model's file goes even without a successor, or it would meet the new weights."""
     if new.exists():
         new.replace(old)
-    elif old.suffix != ".json" or (old.is_file() and b'"base_code"' in old.read_bytes()[:256]):
+    elif old.suffix != ".json" or is_json_program(old):
         old.unlink(missing_ok=True)
 
 

@@ -146,6 +146,12 @@ def _first_rows(output: Array, count: int, batch: int) -> Array:
     return output[:count]
 
 
+def check_callable(model: Model) -> Model:
+    if not callable(model):
+        raise TypeError(f"model must be callable, not {model!r}. For a path, use load_model.")
+    return model
+
+
 def layer_of(model: Model) -> paddle.nn.Layer | None:
     """The layer that a model is, or is a method of."""
     owner = getattr(model, "__self__", model)

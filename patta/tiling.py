@@ -48,9 +48,8 @@ class Tiled(models.ArrayLayer):
         max_batch: int | None = None,
     ) -> None:
         super().__init__()
-        if not callable(model):
-            raise TypeError(f"model must be callable, not {model!r}. For a path, use load_model.")
-        self.model, self.tile, self.overlap, self.outputs = model, tile, overlap, outputs
+        self.model = models.check_callable(model)
+        self.tile, self.overlap, self.outputs = tile, overlap, outputs
         self.data_format = checks.choice("data_format", data_format, DATA_FORMATS)
         self.max_batch = None if max_batch is None else checks.whole("max_batch", max_batch)
         kinds = list(outputs.values()) if isinstance(outputs, Mapping) else [outputs]

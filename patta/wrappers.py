@@ -58,9 +58,7 @@ class TTAWrapper(paddle.nn.Layer):
         differentiable: bool = False,
     ) -> None:
         super().__init__()
-        if not callable(model):
-            raise TypeError(f"model must be callable, not {model!r}. For a path, use load_model.")
-        self.model = model
+        self.model = models.check_callable(model)
         self.outputs = outputs
         self.merge_mode = check_mode(merge_mode)
         self.activation = check_activation(activation)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from typing import Any, Callable, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import arrays
+from ..progress import bar
 
 
 class Batch(NamedTuple):
@@ -27,27 +28,12 @@ def read(data: Iterable[Any], title: str, progress: bool) -> Iterator[Batch]:
     start, total = 0, None
     with contextlib.suppress(TypeError, ValueError):  # A DataLoader of a stream raises the latter.
         total = len(data) if isinstance(data, Sized) else None
-    with bar(title, progress, total) as advance:
+    with bar(title, total, progress) as advance:
         for given in data:
             batch = _checked(given, start)
             start += len(batch.targets)
             yield batch
             advance()
-
-
-@contextlib.contextmanager
-def bar(title: str, shown: bool, total: int | None = None) -> Iterator[Callable[[], None]]:
-    """A progress bar on standard error, and the function that advances it."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    if not (shown and (console.is_terminal or console.is_jupyter)):
-        yield lambda: None
-        return
-    with Progress(console=console, transient=True, redirect_stdout=False) as progress:
-        job = progress.add_task(title, total=total)
-        yield lambda: progress.advance(job)
 
 
 def _checked(batch: Any, start: int) -> Batch:

@@ -22,7 +22,7 @@ class Table(NamedTuple):
 
 
 def points(x: float, sign: str = "") -> str:
-    return "-" if math.isnan(x) else f"{100 * x:{sign}.2f}"
+    return "-" if math.isnan(x) else f"{round(100 * x, 2) + 0.0:{sign}.2f}"  # Never -0.00.
 
 
 def change(baseline: float, score: float) -> list[str]:

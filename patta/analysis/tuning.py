@@ -13,8 +13,9 @@ import numpy as np
 from .. import checks
 from ..core.outputs import Key
 from ..policies import Views
+from ..progress import bar
 from ..wrappers import TTAWrapper
-from . import batches, exits, gains, tables
+from . import exits, gains, tables
 from .metrics import Metric, Rows
 from .recording import Recorded, Recording
 from .search import PLAIN, Mix, Search, weights_of
@@ -102,7 +103,7 @@ def tune(
         if recording.images < FOLDS:
             raise ValueError(f"tune needs {FOLDS} images or more, but data has {recording.images}.")
         budget = budget if budget is not None and budget < max_views else None
-        with batches.bar("Choosing views", progress):
+        with bar("Choosing views", shown=progress):
             search = Search(recording, scorer, max_views, plain_leads=budget is not None)
             return _tuned(search, budget)
 

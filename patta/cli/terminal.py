@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from typing import Callable
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+
+from ..progress import bar
 
 _out, _err = (
     Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -49,11 +47,4 @@ def reason(error: BaseException) -> str:
     return text
 
 
-@contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar, and the function that advances it."""
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=_err, transient=True, refresh_per_second=2, disable=not _err.is_terminal
-    ) as bar:
-        yield partial(bar.advance, bar.add_task(title, total=total))
+progress = partial(bar, console=_err)

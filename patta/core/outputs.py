@@ -17,7 +17,7 @@ from .geometry import Crop, inside
 from .merge import Merge, MergeMode, check_mode
 from .scores import Activation, Classes, check_activation
 from .steps import Points
-from .views import Route, Undone, View
+from .views import WHOLLY_SEEN, Route, Undone, View
 
 Key = Union[str, int, None]
 Pairs = Iterable[Sequence[int]]
@@ -215,7 +215,7 @@ class Heatmap(Mask):
             x, within = sample(x, source, axis), inside(x, axis, source, count)
             if seen is not None:
                 within = within * sample(seen.astype("float32"), source, axis)
-            seen = within * arrays.library(x).ones_like(x[:1, :1], dtype="float32") > 0.999
+            seen = within * arrays.library(x).ones_like(x[:1, :1], dtype="float32") > WHOLLY_SEEN
         return Undone(x, seen)
 
     def _drift(self, route: Route, cells: sizes.Size) -> list[Any]:

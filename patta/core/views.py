@@ -16,7 +16,7 @@ from ..sizes import Size
 from .geometry import Orient, fit
 from .steps import Adjust, Frames, Opaque, Points, Step
 
-_WHOLLY_SEEN = 0.99999  # A cell that is blended with fill or filler counts as unseen.
+WHOLLY_SEEN = 0.99999  # A cell that is blended with fill or filler counts as unseen.
 
 
 class Undone(NamedTuple):
@@ -143,7 +143,7 @@ class Route:
         is_off = not arrays.tracing() and tuple(x.shape[2:]) != canvas
         if is_off and not self.view.opaque:
             x, seen = fit(x, canvas), None if seen is None else fit(seen, canvas)
-        return Undone(x, None if seen is None else seen > _WHOLLY_SEEN)
+        return Undone(x, None if seen is None else seen > WHOLLY_SEEN)
 
     def coverage(self, cells: Size, canvas: Size, like: Array) -> Array:
         """`[1, 1, *canvas]`, with ones where a map of `cells` has a vote and zeros elsewhere."""

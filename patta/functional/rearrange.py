@@ -86,7 +86,8 @@ def window(x: Array, start: Size, size: Size) -> Array:
 @sizes.remembered
 def _window_parts(whole: Size, start: Size, size: Size) -> tuple[Any, list[tuple[int, Array]]]:
     """Slices for the axes on which a window lies within the image, and indices for the others."""
-    within, overhanging = [], []
+    within: list[slice] = []
+    overhanging: list[tuple[int, Array]] = []
     for axis, first, length, side in zip(range(-len(size), 0), start, size, whole):
         if sizes.known(first, length, side) and 0 <= first <= side - length:
             within.append(slice(operator.index(first), operator.index(first + length)))

@@ -102,8 +102,13 @@ def find_program(path: str | os.PathLike[str]) -> Path:
 def _is_model_file(file: Path) -> bool:
     if file.name.startswith(".") or not file.is_file():  # macOS leaves "._model.pdmodel" around.
         return False
-    if file.suffix != ".json":
-        return file.suffix in (".pdmodel", WEIGHTS_SUFFIX)
+    return file.suffix in (".pdmodel", WEIGHTS_SUFFIX) or is_json_program(file)
+
+
+def is_json_program(file: Path) -> bool:
+    """As opposed to any other JSON that lies beside a model."""
+    if file.suffix != ".json" or not file.is_file():
+        return False
     with file.open("rb") as stream:
         return b'"base_code"' in stream.read(256)
 

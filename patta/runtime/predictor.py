@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -14,8 +14,9 @@ import numpy as np
 from .. import arrays, checks, compat
 from ..arrays import Array
 from ..compat import paddle
+from . import heads, onednn, programs
 from .files import WEIGHTS_SUFFIX, SavedModel
-from .reworking import Head, rework
+from .graph import Graph
 
 # oneDNN keeps its own copy of the weights for each input shape.
 CACHED_SHAPES = 16
@@ -82,11 +83,11 @@ class Predictor:
     def __init__(self, saved: SavedModel, settings: Settings, tuned: bool) -> None:
         self.names = [spec.name for spec in saved.program.inputs]
         self.gpu, self.output_count = settings.gpu, saved.program.output_count
-        self.heads: list[Head] = []
+        self.heads: list[heads.Head] = []
         if tuned and self.gpu is None:
             _keep_freed_memory()
             if saved.is_json and (saved.program.resizes or saved.program.unlike):
-                saved, self.heads = rework(saved)
+                saved, self.heads = _reworked(saved)
         with saved.on_disk() as prefix:
             weights = prefix + WEIGHTS_SUFFIX if saved.weights else ""
             config = paddle.inference.Config(prefix + saved.path.suffix, weights)
@@ -134,6 +135,14 @@ class Predictor:
         """The predictor may work on another stream than Paddle's eager operators."""
         if self.gpu is not None:
             paddle.device.synchronize(f"gpu:{self.gpu}")
+
+
+def _reworked(saved: SavedModel) -> tuple[SavedModel, list[heads.Head]]:
+    graph = Graph(saved.content)
+    cut = heads.cut(graph)
+    onednn.hide_unlike(graph)
+    content = bytes(graph)
+    return replace(saved, content=content, program=programs.read_json(content)), cut
 
 
 def _configure(config: Any, saved: SavedModel, settings: Settings, tuned: bool) -> None:
