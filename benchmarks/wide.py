@@ -53,6 +53,13 @@ def loop(transform, library, x):
     return lambda: [view.deaugment_mask(view.augment_image(x)) for view in policy]
 
 
+def loop_with_gradients(transform, library, x):
+    """As in a program that leaves gradients on. PaTTA's Rotate90 drops them, so it has no row."""
+    x = x.detach()
+    x.stop_gradient = False
+    return paddle.enable_grad()(loop(transform, library, x))
+
+
 def merge(mode, library, x):
     def run():
         merger = library.base.Merger(mode, 4)
@@ -61,6 +68,18 @@ def merge(mode, library, x):
         return merger.result
 
     return run
+
+
+def bare_mean(library, x):
+    """The least that any mean must do if it is not to rely on the first output staying as it is."""
+
+    def run():
+        total = x.clone()
+        for _ in range(3):
+            paddle._C_ops.add_(total, x)
+        return total / 4
+
+    return run if library is tta else merge("mean", library, x)
 
 
 def wrap(kind, library, x):
@@ -83,7 +102,12 @@ def wrap(kind, library, x):
 
 CASES = {
     **{f"loop, {name}": partial(loop, transform) for name, transform in TRANSFORMS.items()},
+    **{
+        f"loop with gradients, {name}": partial(loop_with_gradients, TRANSFORMS[name])
+        for name in ("HorizontalFlip", "VerticalFlip", "Scale nearest", "Scale linear")
+    },
     **{f"Merger, {mode}": partial(merge, mode) for mode in MODES},
+    "Paddle's operators for that mean, with no checks": bare_mean,
     **{
         f"wrapper, {kind}": partial(wrap, kind)
         for kind in ("Segmentation", "Resize", "Classification", "Keypoints")
@@ -91,10 +115,10 @@ CASES = {
 }
 
 
-def median_ms(runs, budget=0.15):
-    """The functions take turns until the budget of seconds is spent."""
+def median_ms(runs, budget=0.3):
+    """The functions take three turns, and more until the budget of seconds is spent."""
     times, end = [], time.perf_counter() + budget
-    while not times or time.perf_counter() < end:
+    while len(times) < 3 or time.perf_counter() < end:
         marks = [time.perf_counter()]
         for run in runs:
             run()

@@ -20,6 +20,8 @@ PlaneWork = Callable[[np.ndarray, np.ndarray], Any]
 
 def _planes(x: np.ndarray) -> Iterable[np.ndarray]:
     """Views of the last two axes."""
+    if x.size and x.flags.c_contiguous:
+        return x.reshape(-1, *x.shape[-2:])
     parts: Iterable[np.ndarray] = [x]
     for _ in range(x.ndim - 2):
         parts = itertools.chain.from_iterable(parts)

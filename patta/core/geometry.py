@@ -117,6 +117,7 @@ class Rescale(Step):
     original_size: tuple[int, ...] | None = None
     linear = True
 
+    @sizes.remembered
     def output_size(self, size: Size) -> Size:
         if not isinstance(self.target, tuple):
             return scaled_size(size, self.target)

@@ -47,9 +47,11 @@ def arithmetic(body: Kernel) -> Kernel:
         if not arrays.is_array(x) or arrays.is_float(x):
             return on_floats(x, *args, **kwargs)
         name = arrays.dtype(x)
-        result = on_floats(x.astype("float64" if "64" in name else "float32"), *args, **kwargs)
+        floats = arrays.borrow(x).astype("float64" if "64" in name else "float32")
+        result = on_floats(floats, *args, **kwargs)
         low, high = (0, 1) if name == "bool" else (np.iinfo(name).min, np.iinfo(name).max)
-        return result.round().clip(float(low), float(high)).astype(name)
+        result = result.round().clip(float(low), float(high)).astype(name)
+        return result if arrays.on_host(x) else arrays.tensor(result, x)
 
     return cast(Kernel, run)
 
