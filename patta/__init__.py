@@ -3,6 +3,7 @@
 The names in `api` are imported when first used, so that `patta --help` need not wait for Paddle.
 """
 
+import zlib  # noqa: F401  Paddle 2.6 can crash later unless zlib is loaded before it.
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from . import planes
-from .compat import TENSOR_TYPES, dtype_name, paddle
+from .compat import GATHER_IS_RIGHT, TENSOR_TYPES, dtype_name, paddle
 
 Array = Any  # A NumPy array or a Paddle tensor.
 
@@ -203,7 +203,8 @@ def where(condition: Array, x: Array, otherwise: float) -> Array:
 def take(x: Array, indices: Array, axis: int) -> Array:
     if on_host(x):
         return contiguous(x).take(indices, axis)
-    return paddle.gather(x, tensor(indices, x), axis % x.ndim)
+    select: Any = paddle.gather if GATHER_IS_RIGHT else paddle.index_select
+    return select(x, tensor(indices, x), axis % x.ndim)
 
 
 def move_axis(x: Array, source: int, destination: int) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import warnings
-import zlib  # noqa: F401  Paddle 2.6 can crash later unless zlib is loaded before it.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -35,7 +34,8 @@ if PADDLE_3:
 ONEDNN_FAILS_ON_JSON_RESIZE = VERSION == (3, 3)
 ONEDNN_RESIZE_PASS = "interpolate_onednn_pass" if PADDLE_3 else "interpolate_mkldnn_pass"
 
-GATHER_HAS_SECOND_GRADIENT = PADDLE_3
+# On a CPU, gather beats index_select and flip. Paddle 2 gets its gradient wrong but on axis 0.
+GATHER_IS_RIGHT = PADDLE_3
 
 _DTYPE_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 
@@ -95,6 +95,23 @@ def _eval_holder(holder: Any) -> Any:
             if op.has_attr("is_test"):
                 op._set_bool_attr("is_test", True)
     return holder
+
+
+@contextmanager
+def new_threads_stay_eager() -> Iterator[None]:
+    """A thread inherits the mode that was set last, so one that starts during a save crashes."""
+    state: Any = paddle.base.framework.global_var
+    start, tracer = type(state).__init__, state._dygraph_tracer_
+
+    def start_eager(fresh: Any) -> None:
+        start(fresh)
+        fresh._dygraph_tracer_ = tracer
+
+    type(state).__init__ = start_eager
+    try:
+        yield
+    finally:
+        type(state).__init__ = start
 
 
 def keep_float64_unfused() -> None:

@@ -63,7 +63,9 @@ def by_plane(x: np.ndarray, size: tuple[int, ...], fill: PlaneWork) -> np.ndarra
 
 def _is_turned(x: np.ndarray) -> bool:
     """Whether `x` is a flipped or transposed view that OpenCV copies faster than NumPy."""
-    if x.ndim < 2 or x.strides[-1] == x.itemsize or x.shape[-1] * x.shape[-2] < _LARGE_PLANE:
+    if x.flags.c_contiguous or x.ndim < 2 or x.strides[-1] == x.itemsize:
+        return False
+    if x.shape[-1] * x.shape[-2] < _LARGE_PLANE:
         return False
     return x.dtype in _OPENCV_TYPES and x.itemsize in (abs(x.strides[-1]), abs(x.strides[-2]))
 

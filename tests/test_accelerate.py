@@ -1,11 +1,15 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import paddle
 import pytest
 from paddle import nn
-from support import SegNet, close, eager, noise
+from support import PADDLE_3, SegNet, close, eager, noise, save
 
 import patta as tta
 from patta.runtime import live
+from patta.runtime.predictor import has_bf16
 
 
 def test_one_graph_serves_every_size_of_a_snapshot():
@@ -79,3 +83,32 @@ def test_a_bad_input_gets_the_layers_own_error():
         fast(noise(1, 2, 8, 8))
     fast(noise(1, 3, 8, 8))
     assert not fast.size_bound
+
+
+def test_threads_that_start_during_the_conversion():
+    net, x = SegNet(), noise(1, 3, 16, 16)
+    fast, expected = tta.accelerate(net), eager(net, x)
+    with ThreadPoolExecutor(30) as pool:
+        calls = []
+        for _ in range(30):
+            calls.append(pool.submit(lambda: fast(paddle.to_tensor(x) * 1)))
+            time.sleep(0.003)
+    for call in calls:
+        close(call.result(), expected)
+
+
+def test_a_wrapper_is_refused():
+    with pytest.raises(TypeError, match="not its TTA wrapper"):
+        tta.accelerate(tta.SegmentationTTAWrapper(SegNet(), tta.HorizontalFlip()))
+
+
+@pytest.mark.skipif(not (PADDLE_3 and has_bf16()), reason="Only Paddle 3 crashes, in bf16")
+def test_a_loop_in_bf16_is_refused(tmp_path):
+    class Loop(nn.Layer):
+        def forward(self, x):
+            for _ in range(paddle.shape(x)[0]):
+                x = x * 2
+            return x
+
+    with pytest.raises(ValueError, match="has a loop"):
+        tta.load_model(save(Loop(), tmp_path / "model"), precision="bf16")

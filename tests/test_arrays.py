@@ -50,6 +50,34 @@ def test_large_turns_and_merges_on_several_threads(three_threads):
     close(tta.SegmentationTTAWrapper(identity, D4, weights=range(1, 9))(x), x)
 
 
+@pytest.mark.parametrize("size", [(4096, 1), (1, 4096), (4097, 2), (129, 67)])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_turns_of_thin_images(size, channels):
+    x = noise(1, channels, *size)
+    for view in D4:
+        close(view.deaugment_mask(view.augment_image(paddle.to_tensor(x))), x)
+    close(F.hflip(paddle.to_tensor(x)), x[..., ::-1])
+    close(tta.SegmentationTTAWrapper(identity, D4)(x), x)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [tta.HorizontalShift([0.3]), tta.Scale([1.5]), tta.FiveCrops(), tta.Rotate90([90, 180])],
+    ids=repr,
+)
+def test_gradients_match_a_step_along_them(transform):
+    def loss(x):
+        return (wrapper(x) * paddle.to_tensor(weights)).sum()
+
+    wrapper = tta.SegmentationTTAWrapper(
+        identity, transform, flip_pairs=[(0, 1)], pad_to_multiple=4, differentiable=True
+    )
+    values, weights, step = (noise(2, 2, 9, 11, seed=seed) for seed in range(3))
+    x = paddle.to_tensor(values, stop_gradient=False)
+    loss(x).backward()
+    close((x.grad.numpy() * step).sum(), loss(values + step) - loss(values), 1e-3)
+
+
 def test_an_error_on_another_thread_is_not_lost(three_threads):
     x = np.zeros((3, 1024, 1024), "float32")
     x[2] = 1

@@ -1,5 +1,7 @@
 """However a saved model resizes, pools or divides, the fast path gives the Layer's own result."""
 
+import warnings
+
 import numpy as np
 import paddle
 import pytest
@@ -42,6 +44,7 @@ ENDS = {
     "size of the input": (to_input, 1),
     "fixed size": (lambda y, x: bilinear(y, [29, 5]), 1),
     "one free side": (lambda y, x: bilinear(y, [paddle.shape(x)[2], 31]), 1),
+    "fixed side of 1": (lambda y, x: bilinear(y, [1, 7]), 0),
     "whole scale": (lambda y, x: bilinear(y, scale_factor=[2, 3]), 1),
     "softmax": (lambda y, x: F.softmax(to_input(y, x), 1), 1),
     "argmax": (lambda y, x: paddle.argmax(to_input(y, x), 1, dtype="int32"), 1),
@@ -96,6 +99,17 @@ def test_the_end_of_a_model(tmp_path, name):
         for pair in zip(found, expected):
             close(*pair)
     assert len(model.runner.path.heads) == (heads if PADDLE_3 else 0)
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_side_that_shrinks_to_1_at_a_later_size(tmp_path, live):
+    net = Net(lambda y, x: to_input(y, F.max_pool2d(x, 16)))
+    model = tta.accelerate(net) if live else tta.load_model(save(net, tmp_path / "model"))
+    for size in [(128, 128), (64, 64), (48, 160), (200, 130), (20, 64), (64, 31)]:
+        x = noise(1, 3, *size)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*slower path")
+            close(model(x), eager(net, x))
 
 
 def test_an_output_is_not_overwritten_by_the_next_call():

@@ -1,4 +1,5 @@
 import copy
+import pickle
 import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -279,3 +280,19 @@ def test_a_cpu_gets_batches_of_a_size_that_suits_it(saved):
     close(tta.SegmentationTTAWrapper(model, FLIP)(x), tta.SegmentationTTAWrapper(saved[0], FLIP)(x))
     tta.SegmentationTTAWrapper(model, D4)(x[:1])
     assert batches == [3, 4, 3, 4, 5, 3]
+
+
+def test_code_in_a_models_notes_is_never_run(folder, tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    (folder / "model.pdiparams.info").write_bytes(pickle.dumps(Touch()))
+    assert tta.load_model(folder, "jit")(paddle.ones([1, 3, 8, 8])).shape[1] == 4
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_model_that_version_1_0_0_pickled_still_runs():
+    data, x = Path(__file__).parent / "data", noise(2, 3, 6, 8)
+    restored = pickle.loads((data / "runner-1.0.0.pickle").read_bytes())
+    close(restored(x)[0], tta.load_model(data / "paddle2", "jit")(paddle.to_tensor(x)).numpy())

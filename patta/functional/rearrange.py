@@ -24,9 +24,9 @@ def orient(x: Array, order: tuple[int, ...], flips: tuple[int, ...]) -> Array:
         return x
     if arrays.on_host(x):
         return x[_reversing(flips)]
-    if not (arrays.tracing() or (compat.GATHER_HAS_SECOND_GRADIENT and x.place.is_cpu_place())):
+    if not (compat.GATHER_IS_RIGHT and (arrays.tracing() or x.place.is_cpu_place())):
         return paddle.flip(x, [axis + x.ndim for axis in flips])
-    for axis in flips:  # On a CPU, Paddle gathers two to five times faster than it flips.
+    for axis in flips:
         side = sizes.size_of(x, -axis)[0]
         x = arrays.take(x, (side - 1 - sizes.positions(side)).astype("int64"), axis)
     return x

@@ -5,13 +5,14 @@ from __future__ import annotations
 import io
 import math
 import os
+import pickle
 import struct
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -21,7 +22,8 @@ from . import programs
 
 PROGRAM_SUFFIXES = (".json", ".pdmodel") if compat.PADDLE_3 else (".pdmodel", ".json")
 WEIGHTS_SUFFIX = ".pdiparams"
-SUFFIXES = (*PROGRAM_SUFFIXES, WEIGHTS_SUFFIX, WEIGHTS_SUFFIX + ".info")
+NOTES_SUFFIX = WEIGHTS_SUFFIX + ".info"
+SUFFIXES = (*PROGRAM_SUFFIXES, WEIGHTS_SUFFIX, NOTES_SUFFIX)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class SavedModel:
     program: programs.Program = field(repr=False)
     content: bytes = field(repr=False)
     weights: bytes = field(repr=False)
+    notes: bytes = field(default=b"", repr=False)  # Which weights train; only Paddle 2 asks.
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> SavedModel:
@@ -43,7 +46,13 @@ class SavedModel:
             )
         content = found.read_bytes()
         program = _parse(found, content)
-        return cls(found, program, content, _read_weights(found, program))
+        return cls(
+            found, program, content, _read_weights(found, program), _read_notes(found, program)
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle may come from a version that read less out of the program."""
+        vars(self).update(state, program=_parse(state["path"], state["content"]))
 
     @property
     def is_json(self) -> bool:
@@ -54,6 +63,8 @@ class SavedModel:
             if compat.PADDLE_3 and not self.is_json:
                 programs.pdmodel_to_json(self.content, Path(prefix + ".json"))
                 Path(prefix + ".pdmodel").unlink()
+            if self.notes:
+                Path(prefix + NOTES_SUFFIX).write_bytes(self.notes)
             layer = compat.paddle.jit.load(prefix)
         compat.set_training(layer, False)
         return layer
@@ -143,6 +154,21 @@ def _read_weights(program_path: Path, program: programs.Program) -> bytes:
         if -1 not in shape and [s for s in shape if s != 1] != [s for s in found if s != 1]:
             raise ValueError(f"{mismatch} a {found} tensor for {name}, which is {shape}.")
     return content
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError
+
+
+def _read_notes(program_path: Path, program: programs.Program) -> bytes:
+    """Paddle would unpickle any code. It can do without them, so unfit notes are left out."""
+    with suppress(Exception):
+        content = program_path.with_suffix(NOTES_SUFFIX).read_bytes()
+        notes = _PlainUnpickler(io.BytesIO(content)).load()
+        if not compat.PADDLE_3 and all("stop_gradient" in notes[x] for x in program.parameters):
+            return content
+    return b""
 
 
 def _stored_shapes(content: bytes) -> Iterator[list[int]]:

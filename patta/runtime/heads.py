@@ -31,7 +31,9 @@ class Head(NamedTuple):
         size = self.size(outputs)
         if min(size) < 1:
             raise ValueError(f"Its last resize is to the size {list(size)}.")
-        return self.finish(functional.resize(outputs[self.position], size, "linear"))
+        # For a side of 1 Paddle reads the first pixel, not the centre.
+        x = outputs[self.position][(..., *(slice(1 if side == 1 else None) for side in size))]
+        return self.finish(arrays.contiguous(functional.resize(x, size, "linear")))
 
 
 def cut(graph: Graph) -> list[Head]:

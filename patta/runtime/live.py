@@ -66,7 +66,7 @@ class _Graph:
         ]
         saved = saving.snapshot(copy.deepcopy(flat), specs)
         self.order = [[s.name for s in specs].index(spec.name) for spec in saved.program.inputs]
-        self.runner = Runner(saved, settings, trusted=True)
+        self.runner = Runner(saved, settings, type(flat.layer).__name__)
         self.checked: set[Any] = set()
         self.output: Any = None
 
@@ -173,6 +173,8 @@ def accelerate(
     """
     if not isinstance(layer, paddle.nn.Layer):
         raise TypeError(f"accelerate needs a paddle.nn.Layer, not {type(layer).__name__}.")
+    if any(hasattr(x, "with_views") for x in models.layers_of(layer)):
+        raise TypeError("accelerate takes the model, not its TTA wrapper: wrap what it returns.")
     if any(
         isinstance(x, (models.ArrayLayer, *compat.LOADED_LAYERS)) for x in models.layers_of(layer)
     ):

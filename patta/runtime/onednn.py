@@ -6,22 +6,40 @@ The two may agree at the first size that a model meets, so a trial run cannot be
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import compat
 from .graph import Graph, Operator, Value, attribute, attributes, gives_float32, inputs, type_of
 
 RESIZES = ("bilinear_interp", "nearest_interp")  # Those that oneDNN has its own version of.
+_SMALL_SIDE = 128  # Twice the largest stride of common models.
 
 
 def resizes_alike(op: str, options: Mapping[str, Any], scale: Sequence[float] | None) -> bool:
     """It samples the last axes at pixel centres, by their ratio. None is a computed scale."""
     if options["align_corners"] or options["data_format"] == "NHWC":
         return False
-    if scale is None or any(factor % 1 for factor in scale):
+    if (
+        scale is None
+        or 1 in (options["out_h"], options["out_w"])
+        or any(factor % 1 for factor in scale)
+    ):
         return False
     return any(factor > 0 for factor in scale) if "nearest" in op else options["align_mode"] == 0
+
+
+def small_sides(shapes: Iterable[Sequence[int]]) -> tuple[Any, ...]:
+    """Tells apart the inputs for which a resize might be to a side of 1; () for large ones.
+
+    There it reads the centre, and Paddle the first pixel. Strides are powers of two.
+    """
+    return tuple(
+        (axis, side.bit_length(), (side - 1).bit_length())
+        for shape in shapes
+        for axis, side in enumerate(shape[2:])
+        if side < _SMALL_SIDE
+    )
 
 
 def pools_alike(options: Mapping[str, Any], adaptive_size: Sequence[int]) -> bool:

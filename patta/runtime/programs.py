@@ -25,7 +25,7 @@ class Program(NamedTuple):
     output_count: int
     parameters: dict[str, list[int]]  # Shapes by name.
     operators: frozenset[str]
-    unlike: frozenset[str]  # Operators that oneDNN would compute otherwise, at least once.
+    unlike: frozenset[str] = frozenset()  # Those that oneDNN would, somewhere, compute otherwise.
 
     @property
     def resizes(self) -> set[str]:

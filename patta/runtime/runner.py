@@ -10,9 +10,10 @@ from typing import Any, Callable
 
 import numpy as np
 
-from .. import arrays
+from .. import arrays, compat
 from ..arrays import Array
 from ..compat import paddle
+from . import onednn
 from .files import SavedModel
 from .predictor import TOLERANCE, Predictor, Settings
 
@@ -26,8 +27,14 @@ _PADDLE_ERRORS = (RuntimeError, ValueError, TypeError, IndexError, OSError)
 class Runner:
     """Safe to call from several threads."""
 
-    def __init__(self, saved: SavedModel, settings: Settings, trusted: bool = False) -> None:
-        self.saved, self.settings, self.trusted = saved, settings, trusted
+    def __init__(self, saved: SavedModel, settings: Settings, layer_name: str = "") -> None:
+        """With `layer_name`, the caller compares the first results with that Layer's."""
+        self.saved, self.settings, self.name = saved, settings, layer_name or saved.path.name
+        if settings.precision == "bf16" and "1.while" in saved.program.operators:
+            raise ValueError(f'{self.name} has a loop, which crashes Paddle in "bf16". Use "fp32".')
+        self.compared: set[Any] = {()} if layer_name else set()
+        self.resizes_on_onednn = settings.gpu is None and bool(saved.program.resizes)
+        self.resizes_on_onednn &= not (saved.is_json and compat.ONEDNN_FAILS_ON_JSON_RESIZE)
         self.lock = threading.Lock()
         self.level = TUNED
         self.path: Path | None = None
@@ -38,8 +45,10 @@ class Runner:
 
     def __call__(self, *inputs: Array) -> list[Array]:
         with self.lock:
-            if not self.trusted and self.level == TUNED:
+            kind = onednn.small_sides(x.shape for x in inputs) if self.resizes_on_onednn else ()
+            if kind not in self.compared and self.level == TUNED:
                 self._compare(inputs)
+                self.compared.add(kind)
             return self._settle(lambda path: path(inputs), inputs)
 
     def _settle(self, use: Callable[[Path], Any], inputs: Sequence[Array] | None) -> Any:
@@ -60,10 +69,12 @@ class Runner:
         if inputs is None:
             problem = f"Paddle {paddle.__version__} cannot load {self.saved.path}"
             raise ValueError(f"{problem}: {first_line(cause)}") from cause
+        hint = "If its sides must be multiples of some number, use a wrapper's pad_to_multiple."
+        if any(0 in x.shape for x in inputs):
+            hint = "An input is empty."
         raise ValueError(
-            f"{self.saved.path.name} cannot run on inputs of shape "
-            f"{[list(x.shape) for x in inputs]}: {first_line(cause)} If its sides must be "
-            "multiples of some number, use a wrapper's pad_to_multiple."
+            f"{self.name} cannot run on inputs of shape {[list(x.shape) for x in inputs]}: "
+            f"{first_line(cause)} {hint}"
         ) from cause
 
     def _open(self, level: int) -> Path:
@@ -84,13 +95,12 @@ class Runner:
             expected = plain(inputs)
         except _PADDLE_ERRORS:  # A model with oneDNN's own operators runs nowhere else.
             expected = found
-        self.trusted = agree(found, expected, TOLERANCE[self.settings.precision])
-        if not self.trusted:
+        if not agree(found, expected, TOLERANCE[self.settings.precision]):
             self.path, self.level = plain, PLAIN
             self._warn("gives other numbers than the plain one.")
 
     def _warn(self, reason: str) -> None:
-        message = f"{self.saved.path.name} runs on a slower path, as the tuned one {reason}"
+        message = f"{self.name} runs on a slower path, as the tuned one {reason}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 

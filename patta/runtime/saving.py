@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 
+from .. import compat
 from ..arrays import Array
 from ..compat import paddle
 from ..models import InputSpec
@@ -25,7 +26,7 @@ def as_outputs(values: Sequence[Array]) -> list[Array]:
 def save(layer: paddle.nn.Layer, specs: Sequence[InputSpec], prefix: str) -> None:
     """Paddle changes the layer that it converts, so pass a copy."""
     inputs = [paddle.static.InputSpec(list(spec.shape), spec.dtype, spec.name) for spec in specs]
-    with _lock, warnings.catch_warnings():
+    with _lock, compat.new_threads_stay_eager(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         paddle.jit.save(layer, prefix, input_spec=[inputs])
 
