@@ -71,7 +71,7 @@ def merge(mode, library, x):
 
 
 def bare_mean(library, x):
-    """The least that any mean must do if it is not to rely on the first output staying as it is."""
+    """The least that a mean must do if it cannot rely on the first output staying as it is."""
 
     def run():
         total = x.clone()
@@ -115,16 +115,19 @@ CASES = {
 }
 
 
-def median_ms(runs, budget=0.3):
-    """The functions take three turns, and more until the budget of seconds is spent."""
+def fastest_ms(runs, budget=0.3):
+    """The functions take four turns, and more until the budget of seconds is spent.
+
+    A median would mostly show whether a virtual machine had given its idle memory away.
+    """
     times, end = [], time.perf_counter() + budget
-    while len(times) < 3 or time.perf_counter() < end:
+    while len(times) < 4 or time.perf_counter() < end:
         marks = [time.perf_counter()]
         for run in runs:
             run()
             marks.append(time.perf_counter())
         times.append(np.diff(marks))
-    return 1000 * np.median(times, 0)
+    return 1000 * np.min(times, 0)
 
 
 def cell(case, old, x):
@@ -137,8 +140,8 @@ def cell(case, old, x):
     try:
         case(old, tiny)()
     except (AttributeError, TypeError, ValueError, IndexError):
-        return f"{median_ms([case(tta, x)])[0]:.3g}"
-    ours, theirs = median_ms([case(tta, x), case(old, x)])
+        return f"{fastest_ms([case(tta, x)])[0]:.3g}"
+    ours, theirs = fastest_ms([case(tta, x), case(old, x)])
     return f"{ours:.3g} ({theirs / ours:.1f}x)"
 
 
@@ -165,7 +168,7 @@ def models(old):
             wrappers = [tta.ClassificationTTAWrapper(model, flips) for model in (layer, fast)]
             wrappers.append(old.ClassificationTTAWrapper(layer, old.aliases.flip_transform()))
             wrappers[1](x)
-            live, ours, theirs = median_ms([partial(wrapper, x) for wrapper in wrappers], 2)
+            live, ours, theirs = fastest_ms([partial(wrapper, x) for wrapper in wrappers], 2)
             print(
                 f"{type(layer).__name__} {shape}:",
                 f"{ours:.3g} ms accelerated ({theirs / ours:.1f}x),",
