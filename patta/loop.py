@@ -41,11 +41,11 @@ class Transformer:
             len(self.view.steps) < 2 and not self.view.moves and isinstance(image, paddle.Tensor)
         )
         x = image if direct else arrays.borrow(image, "The image")
-        if (ndim := x.ndim) < 2:
+        if x.ndim < 2:
             raise ValueError(
                 f"An image has a height and a width, but the shape is {list(x.shape)}."
             )
-        x, self._route = self.view.apply(x, sizes.size_of(x, 3 if ndim == 5 else 2))
+        x, self._route = self.view.apply(x, sizes.of_image(x))
         return x if direct else arrays.hand_back(x, image)
 
     def deaugment_mask(self, mask: Array, *, size: Size | None = None) -> paddle.Tensor:
@@ -99,7 +99,7 @@ class Transformer:
     def _place(self, x: Array, size: Size | None) -> tuple[Route, Size]:
         """A map's route and its size once undone, on which all the views of a loop agree."""
         if size is None and self._route is None:
-            route = self.view.infer(sizes.size_of(x, 3 if x.ndim == 5 else 2))
+            route = self.view.infer(sizes.of_image(x))
             return route, route.trail[0]
         route = self._find_route(size)
         cells = sizes.size_of(x, len(route.trail[0]))

@@ -51,6 +51,11 @@ def size_of(x: Array, rank: int) -> Size:
     )
 
 
+def of_image(x: Array) -> Size:
+    """Five axes are a batch of volumes; any other number ends in a height and a width."""
+    return size_of(x, 3 if x.ndim == 5 else 2)
+
+
 def symbolic(value: Side) -> Side:
     return paddle.full([1], value, "float64") if known(value) else value
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import arrays
 from ..core.engine import Task
+from ..core.merge import takes_weights
 from ..core.outputs import Label
 from .gains import images_of
 from .metrics import IMAGE, Labels, Rows, Scorer
@@ -33,9 +34,7 @@ class Search:
         self.recording, self.scorer, self.subject = recording, scorer, recording.subject
         self.max_views, self.plain_leads = max_views, plain_leads
         kinds = [kind for _, kind in self.subject.wrapper.kinds]
-        self.weighted = not any(
-            callable(k.merge_mode) or k.merge_mode in ("max", "min") for k in kinds
-        )
+        self.weighted = all(takes_weights(kind.merge_mode) for kind in kinds)
         # Other kinds need the plain view, which sees everything and settles the result's size.
         self.start: Mix = (
             () if all(isinstance(k, Label) for k in kinds) and not plain_leads else PLAIN

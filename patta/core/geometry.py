@@ -136,7 +136,7 @@ class Rescale(Step):
         return tuple(map(sizes.cells_for, self.original_size, self.target, size))
 
     def apply(self, image: Array) -> Array:
-        size = self.output_size(sizes.size_of(image, 3 if image.ndim == 5 else 2))
+        size = self.output_size(sizes.of_image(image))
         return resize(image, size, self.interpolation, self.align_corners)
 
     def apply_aligned(self, x: Array) -> Array:

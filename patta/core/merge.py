@@ -21,6 +21,10 @@ def check_mode(mode: MergeMode, name: str = "merge_mode") -> MergeMode:
     return mode if callable(mode) else checks.choice(name, mode, MODES)
 
 
+def takes_weights(mode: MergeMode | None) -> bool:
+    return not (callable(mode) or mode in _EXTREMES)
+
+
 def check_weights(weights: Any, modes: Sequence[MergeMode | None]) -> list[float]:
     values = checks.listed(
         "weights", arrays.to_numpy(weights) if arrays.is_array(weights) else weights
@@ -29,7 +33,7 @@ def check_weights(weights: Any, modes: Sequence[MergeMode | None]) -> list[float
     if not any(values):
         raise ValueError(f"weights must hold a value above 0, but it is {values}.")
     for mode in modes:
-        if callable(mode) or mode in _EXTREMES:
+        if not takes_weights(mode):
             raise ValueError(f"weights have no meaning with merge_mode={mode!r}. Leave them out.")
     return values
 

@@ -23,7 +23,7 @@ def scale(
     x: Array, scale_factor: float, interpolation: str = "nearest", align_corners: bool | None = None
 ) -> Array:
     """Resize each spatial side to `int(side * scale_factor)`."""
-    size = sizes.size_of(x, 3 if x.ndim == 5 else 2)
+    size = sizes.of_image(x)
     return resize(x, scaled_size(size, scale_factor), interpolation, align_corners)
 
 

@@ -163,10 +163,12 @@ class _PlainUnpickler(pickle.Unpickler):
 
 def _read_notes(program_path: Path, program: programs.Program) -> bytes:
     """Paddle would unpickle any code. It can do without them, so unfit notes are left out."""
+    if compat.PADDLE_3:
+        return b""
     with suppress(Exception):
         content = program_path.with_suffix(NOTES_SUFFIX).read_bytes()
         notes = _PlainUnpickler(io.BytesIO(content)).load()
-        if not compat.PADDLE_3 and all("stop_gradient" in notes[x] for x in program.parameters):
+        if all("stop_gradient" in notes[x] for x in program.parameters):
             return content
     return b""
 

@@ -78,7 +78,12 @@ def _blocks(parent: dict[str, Any]) -> Iterator[list[Operator]]:
 
 
 def attributes(op: Operator) -> dict[str, Any]:
-    return {entry["N"]: entry["AT"].get("D") for entry in op["A"]}
+    return {entry["N"]: _unwrapped(entry["AT"]) for entry in op["A"]}
+
+
+def _unwrapped(typed: dict[str, Any]) -> Any:
+    data = typed.get("D")
+    return list(map(_unwrapped, data or ())) if typed["#"] == "0.a_array" else data
 
 
 def attribute(name: str, kind: str, value: Any) -> dict[str, Any]:

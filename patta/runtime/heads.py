@@ -85,7 +85,7 @@ def _size(resize: Operator, position: int, graph: Graph) -> FindSize:
     if sides or size:
         places = list(map(graph.add_output, inputs(graph.maker(sides)) if sides else [size]))
         return lambda outputs: tuple(int(side) for at in places for side in outputs[at].flat)
-    scale = [int(item["D"]) for item in options["scale"] or ()]
+    scale = list(map(int, options["scale"]))
     if scale and min(scale) > 0:
         return lambda outputs: tuple(np.multiply(outputs[position].shape[2:], scale).tolist())
     return lambda outputs: (options["out_h"], options["out_w"])

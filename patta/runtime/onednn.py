@@ -53,8 +53,7 @@ def pools_alike(options: Mapping[str, Any], adaptive_size: Sequence[int]) -> boo
 def is_alike_in_json(op: Operator) -> bool:
     if op["#"].endswith(RESIZES):
         options = attributes(op)
-        scale = [item["D"] for item in options["scale"] or ()]
-        return resizes_alike(op["#"], options, None if inputs(op)[3] else scale)
+        return resizes_alike(op["#"], options, None if inputs(op)[3] else options["scale"])
     if op["#"] == "1.pool2d":
         options, (kind, shape) = attributes(op), type_of(op["O"][0])
         size = shape[1:3] if options["data_format"] == "NHWC" else shape[2:]
