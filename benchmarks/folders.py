@@ -18,7 +18,7 @@ import numpy as np
 import patta as tta
 from benchmarks import datasets
 from examples.resnet18 import MEAN, STD, normalised, resnet18
-from patta.compat import paddle
+from patta.arrays.compat import paddle
 
 BATCH = 8  # The command's default.
 

@@ -8,7 +8,7 @@ import numpy as np
 import patta as tta
 from benchmarks import datasets
 from examples.resnet18 import resnet18
-from patta.compat import PADDLE_3
+from patta.arrays.compat import PADDLE_3
 
 RUNS = 20
 

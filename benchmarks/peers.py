@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks import datasets, rivals
 from examples import resnet18
 from patta import functional
-from patta.compat import paddle
+from patta.arrays.compat import paddle
 
 ALL = ("PaTTA", "ttach", "jit", "passes", "patta")
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import patta as tta
 from benchmarks import rivals
-from patta.compat import paddle
-from patta.core.merge import MODES
+from patta.arrays.compat import paddle
+from patta.merging.merge import MODES
 
 SHAPES = [
     (1, 3, 32, 32),

@@ -50,7 +50,7 @@ def with_ttach(job, path, x, folder):
 
 def with_paddle(library, job, path, x, precision):
     import patta as tta
-    from patta.compat import paddle
+    from patta.arrays.compat import paddle
 
     paddle.set_grad_enabled(False)
     x = paddle.to_tensor(x)

@@ -18,7 +18,7 @@ def weights():
 
 
 def resnet18():
-    from patta.compat import paddle
+    from patta.arrays.compat import paddle
 
     state = {
         name.replace("running_mean", "_mean").replace("running_var", "_variance"): value

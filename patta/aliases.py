@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .policies import Compose, OneOf, Views
+from .policies.policy import Compose, OneOf, Views
 from .transforms import (
     AdjustBrightness,
     AdjustContrast,

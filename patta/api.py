@@ -2,18 +2,18 @@
 
 from . import aliases, base, functional, transforms
 from .analysis.evaluation import evaluate
-from .analysis.policy_files import load_policy, save_policy
 from .analysis.report import Report
 from .analysis.tuning import tune
-from .core.boxes import Boxes
-from .core.calls import PerSample, Spatial
-from .core.confidence import Prediction
-from .core.outputs import Heatmap, Keypoints, Label, Mask
-from .exporting import export
-from .policies import Compose, OneOf, RandomViews, Views
-from .runtime.live import accelerate
-from .runtime.loading import load_model
-from .tiling import Tiled
+from .engine.tiling import Tiled
+from .kinds.boxes import Boxes
+from .kinds.outputs import Heatmap, Keypoints, Label, Mask
+from .merging.confidence import Prediction
+from .models.calls import PerSample, Spatial
+from .models.live import accelerate
+from .models.loading import load_model
+from .policies.policy import Compose, OneOf, RandomViews, Views
+from .storing.exporting import export
+from .storing.policy_files import load_policy, save_policy
 from .transforms import *  # noqa: F403
 from .wrappers import (
     ClassificationTTAWrapper,

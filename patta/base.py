@@ -1,7 +1,7 @@
 """What users build on: the base classes of transforms, and the parts of a hand-written loop."""
 
-from .loop import Merger, Transformer
-from .policies import Compose
+from .policies.manual import Merger, Transformer
+from .policies.policy import Compose
 from .transforms.custom import BaseTransform, DualTransform, ImageOnlyTransform
 
 __all__ = [

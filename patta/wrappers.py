@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import arrays, checks, models
-from .compat import paddle
-from .core import early_exit as exits
-from .core.boxes import Boxes
-from .core.calls import DATA_FORMATS, Call
-from .core.confidence import Prediction, Spread
-from .core.engine import Engine, Pass, plan
-from .core.merge import MergeMode, check_mode, check_weights
-from .core.outputs import Key, Keypoints, Label, Mask, Memo, Output, Pairs
-from .core.scores import Activation, check_activation
-from .models import Model
-from .policies import as_policy
-from .tiling import Tiled
+from . import arrays
+from .arrays.compat import paddle
+from .engine import early_exit as exits
+from .engine.loop import Engine, Pass, plan
+from .engine.tiling import Tiled
+from .kinds.boxes import Boxes
+from .kinds.outputs import Key, Keypoints, Label, Mask, Memo, Output, Pairs
+from .merging.confidence import Prediction, Spread
+from .merging.merge import MergeMode, check_mode, check_weights
+from .merging.scores import Activation, check_activation
+from .models import interface as models
+from .models.calls import DATA_FORMATS, Call
+from .models.interface import Model
+from .policies.policy import as_policy
+from .support import checks
 
 if TYPE_CHECKING:
     from .analysis.tuning import Tuning

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from patta.arrays.compat import paddle
 from patta.cli.app import main
-from patta.compat import paddle
 
 PLAIN = ["--mean", "0", "--std", "1"]
 

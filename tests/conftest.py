@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from patta.compat import paddle
+from patta.arrays.compat import paddle
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

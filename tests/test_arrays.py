@@ -10,8 +10,9 @@ import pytest
 from support import close, identity, noise
 
 import patta as tta
-from patta import arrays, planes
+from patta import arrays
 from patta import functional as F
+from patta.arrays import planes
 
 D4 = tta.aliases.d4_transform()
 

@@ -14,7 +14,7 @@ from cli_support import PLAIN, contents, patta, photo, read, table, write
 from support import SegNet, close, eager, save, softmax
 
 import patta as tta
-from patta.compat import paddle
+from patta.arrays.compat import paddle
 
 SEGMENT = ["--task", "segment", "--tta", "hflip", *PLAIN]
 CLASSIFY = ["--task", "classify", "--tta", "hflip", *PLAIN]

@@ -17,7 +17,7 @@ from cli_support import PLAIN, contents, patta, photo, read, table, write
 from PIL import Image
 from support import SegNet, close, save
 
-from patta.compat import paddle
+from patta.arrays.compat import paddle
 
 CLASSIFY = ["--task", "classify", "--tta", "hflip", *PLAIN]
 SEGMENT = ["--task", "segment", "--tta", "hflip", *PLAIN]

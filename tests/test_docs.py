@@ -80,7 +80,9 @@ def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("module", ["functional", "loop", "policies", "tiling", "wrappers"])
+@pytest.mark.parametrize(
+    "module", ["functional", "policies.manual", "policies.policy", "engine.tiling", "wrappers"]
+)
 def test_docstring_examples(module):
     failed, tried = doctest.testmod(importlib.import_module(f"patta.{module}"))
     assert tried

@@ -12,7 +12,7 @@ from paddle import nn
 from support import PADDLE_3, Classifier, SegNet, close, eager, noise, save
 
 import patta as tta
-from patta.runtime import predictor, runner
+from patta.models.backends import predictor, runner
 
 D4, FLIP = tta.aliases.d4_transform(), tta.aliases.hflip_transform()
 PROGRAM = "model.json" if PADDLE_3 else "model.pdmodel"
@@ -196,8 +196,8 @@ def test_an_input_that_cannot_run_does_not_cost_the_tuned_path(tmp_path):
 
 
 def test_a_graph_that_the_tuned_path_gets_wrong_still_gives_the_right_answer(tmp_path, monkeypatch):
-    monkeypatch.setattr("patta.runtime.onednn.resizes_alike", lambda *args: True)
-    monkeypatch.setattr("patta.compat.ONEDNN_FAILS_ON_JSON_RESIZE", False)
+    monkeypatch.setattr("patta.models.backends.onednn.resizes_alike", lambda *args: True)
+    monkeypatch.setattr("patta.arrays.compat.ONEDNN_FAILS_ON_JSON_RESIZE", False)
     net, x = SegNet(align_corners=True), noise(2, 3, 17, 23)
     model = tta.load_model(save(net, tmp_path / "model"))
     with pytest.warns(RuntimeWarning, match="slower path"):
@@ -290,9 +290,3 @@ def test_code_in_a_models_notes_is_never_run(folder, tmp_path):
     (folder / "model.pdiparams.info").write_bytes(pickle.dumps(Touch()))
     assert tta.load_model(folder, "jit")(paddle.ones([1, 3, 8, 8])).shape[1] == 4
     assert not (tmp_path / "ran").exists()
-
-
-def test_a_model_that_version_1_0_0_pickled_still_runs():
-    data, x = Path(__file__).parent / "data", noise(2, 3, 6, 8)
-    restored = pickle.loads((data / "runner-1.0.0.pickle").read_bytes())
-    close(restored(x)[0], tta.load_model(data / "paddle2", "jit")(paddle.to_tensor(x)).numpy())

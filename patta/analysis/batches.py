@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import arrays
-from ..progress import bar
+from ..support.progress import bar
 
 
 class Batch(NamedTuple):

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import arrays, checks
-from ..compat import paddle
-from ..core.calls import Call
-from ..core.engine import Engine, Task
-from ..core.outputs import Key
+from .. import arrays
+from ..arrays.compat import paddle
+from ..engine.loop import Engine, Task
+from ..kinds.outputs import Key
+from ..models.calls import Call
+from ..support import checks
 from ..wrappers import TTAWrapper
 from . import batches, cases, sensitivity
 from .batches import Batch

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..core import early_exit
-from ..core.engine import Task
-from ..core.merge import Merge
-from ..core.scores import Classes
+from ..engine import early_exit
+from ..engine.loop import Task
+from ..merging.merge import Merge
+from ..merging.scores import Classes
 
 
 class Stages(NamedTuple):

@@ -10,10 +10,11 @@ from typing import Any, Callable, NamedTuple, Union
 
 import numpy as np
 
-from .. import arrays, checks
-from ..core.outputs import Heatmap, Memo, Output
+from .. import arrays
+from ..arrays.sizes import Size
 from ..functional.resample import resize
-from ..sizes import Size
+from ..kinds.outputs import Heatmap, Memo, Output
+from ..support import checks
 
 Metric = Union[str, Callable[[Any, Any], float], None]
 Rows = np.ndarray

@@ -6,8 +6,8 @@ import pickle
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
-from ..compat import paddle
-from ..core.views import Undone
+from ..arrays.compat import paddle
+from ..views.routes import Undone
 from . import batches
 from .metrics import Scorer, Truth
 from .subject import Subject, on_host

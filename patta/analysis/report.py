@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import checks
-from ..atomic import write_text
+from ..support import checks
+from ..support.atomic import write_text
 from . import page, tables
 from .cases import Case
 

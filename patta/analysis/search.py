@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .. import arrays
-from ..core.engine import Task
-from ..core.merge import takes_weights
-from ..core.outputs import Label
+from ..engine.loop import Task
+from ..kinds.outputs import Label
+from ..merging.merge import takes_weights
 from .gains import images_of
 from .metrics import IMAGE, Labels, Rows, Scorer
 from .recording import Recorded, Recording

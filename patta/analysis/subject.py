@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .. import arrays, checks
-from ..core.boxes import Boxes
-from ..core.engine import Pass, Task, plan
-from ..core.geometry import Crop
-from ..core.outputs import Heatmap, Key, Keypoints, Label, Mask, Output
-from ..core.views import Undone
-from ..policies import Recipe, Views
+from .. import arrays
+from ..engine.loop import Pass, Task, plan
+from ..kinds.boxes import Boxes
+from ..kinds.outputs import Heatmap, Key, Keypoints, Label, Mask, Output
+from ..policies.policy import Recipe, Views
+from ..support import checks
 from ..transforms import FiveCrops, Resize
+from ..views.geometry import Crop
+from ..views.routes import Undone
 from ..wrappers import TTAWrapper
 from .coco import Detections
 from .metrics import Custom, Labels, Masks, Metric, Points, Scorer

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..core.outputs import Key
-from ..policies import Views
-from ..progress import bar
+from ..kinds.outputs import Key
+from ..policies.policy import Views
+from ..support import checks
+from ..support.progress import bar
 from ..wrappers import TTAWrapper
 from . import exits, gains, tables
 from .metrics import Metric, Rows

@@ -16,7 +16,7 @@ import cv2
 import yaml
 from PIL import Image
 
-from .. import checks
+from ..support import checks
 from .options import Task
 from .preprocessing import Crop, Normalize, Pad, Preprocessing, Resize, Size
 

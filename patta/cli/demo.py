@@ -11,7 +11,7 @@ import numpy as np
 import yaml
 
 from .. import api, arrays
-from ..compat import paddle
+from ..arrays.compat import paddle
 from . import pictures, results, terminal
 from .images import encode
 from .preprocessing import Normalize

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..atomic import replacing
-from ..exporting import export
+from ..storing.exporting import export
+from ..support.atomic import replacing
 from . import configs, terminal, values
 from .job import Wrapped
 from .options import ModelOptions, Task

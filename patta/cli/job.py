@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import __version__, api, checks
-from ..core.outputs import Output
+from .. import __version__, api
+from ..kinds.outputs import Output
+from ..support import checks
 from . import configs, inputs, values
 from . import policy as policies
 from .batches import Item

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any, Callable
 
-from .. import aliases, checks
-from ..policies import Compose, Views
+from .. import aliases
+from ..policies.policy import Compose, Views
+from ..support import checks
 from . import values
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import arrays
-from ..core.confidence import Prediction
+from ..merging.confidence import Prediction
 from . import inputs, terminal
 from .batches import Failures, Item, batches, share_of
 from .inputs import Sample

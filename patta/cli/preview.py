@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from .. import api, arrays
-from ..atomic import replacing
+from ..support.atomic import replacing
 from . import pictures, terminal
 from . import policy as policies
 from .images import encode, read_image

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ..compat import paddle
-from ..runtime.predictor import usable_cores
+from ..arrays.compat import paddle
+from ..models.backends.predictor import usable_cores
 
 
 class Ranks:

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from .. import arrays, functional
-from ..core.confidence import Prediction
+from ..merging.confidence import Prediction
 from . import pictures
 from .batches import Item
 from .images import encode

@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from ..atomic import replacing
+from ..support.atomic import replacing
 from .options import Format
 
 STATE = ".patta"

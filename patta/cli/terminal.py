@@ -7,7 +7,7 @@ from functools import partial
 
 from rich.console import Console
 
-from ..progress import bar
+from ..support.progress import bar
 
 _out, _err = (
     Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -7,10 +7,11 @@ from typing import Any, Union
 import cv2
 import numpy as np
 
-from .. import arrays, checks
+from .. import arrays
 from ..arrays import Array
-from ..compat import paddle
-from ..planes import by_plane
+from ..arrays.compat import paddle
+from ..arrays.planes import by_plane
+from ..support import checks
 from .kernel import arithmetic
 
 KernelSize = Union[int, tuple[int, int]]

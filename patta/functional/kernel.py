@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import arrays
 from ..arrays import Array
-from ..compat import paddle
+from ..arrays.compat import paddle
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Array])
 

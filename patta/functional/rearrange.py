@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import arrays, compat, sizes
-from ..arrays import Array
-from ..compat import paddle
-from ..sizes import Side, Size
+from .. import arrays
+from ..arrays import Array, compat, sizes
+from ..arrays.compat import paddle
+from ..arrays.sizes import Side, Size
 from .kernel import kernel
 
 

@@ -7,11 +7,12 @@ from typing import Any, Callable
 import cv2
 import numpy as np
 
-from .. import arrays, checks, sizes
-from ..arrays import Array
-from ..compat import paddle
-from ..planes import by_plane
-from ..sizes import Size
+from .. import arrays
+from ..arrays import Array, sizes
+from ..arrays.compat import paddle
+from ..arrays.planes import by_plane
+from ..arrays.sizes import Size
+from ..support import checks
 from .kernel import arithmetic, kernel
 
 INTERPOLATIONS = ("nearest", "linear", "bilinear", "trilinear", "bicubic", "area")

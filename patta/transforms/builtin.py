@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .. import checks
 from ..arrays import Array
-from ..core.steps import Opaque, Step
-from ..core.views import View
-from ..loop import Transformer
+from ..policies.manual import Transformer
+from ..support import checks
+from ..views.routes import View
+from ..views.steps import Opaque, Step
 from .custom import HOOKS, BaseTransform, ImageOnlyTransform
 
 

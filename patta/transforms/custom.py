@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import arrays, checks
+from .. import arrays
 from ..arrays import Array
-from ..core.steps import Opaque, Step
+from ..support import checks
+from ..views.steps import Opaque, Step
 
 HOOKS = ("apply_aug_image", "apply_deaug_mask", "apply_deaug_label", "apply_deaug_keypoints")
 

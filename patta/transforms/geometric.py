@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
 from ..arrays import Array
-from ..core.geometry import AXES, Crop, Orient, Rescale, Roll, Warp
-from ..core.steps import Step
 from ..functional.resample import INTERPOLATIONS
+from ..support import checks
+from ..views.geometry import AXES, Crop, Orient, Rescale, Roll, Warp
+from ..views.steps import Step
 from .builtin import BuiltIn, Switch
 from .custom import DualTransform
 

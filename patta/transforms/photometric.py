@@ -7,10 +7,11 @@ from typing import Any, Callable, ClassVar
 
 import numpy as np
 
-from .. import arrays, checks, functional
+from .. import arrays, functional
 from ..arrays import Array
-from ..core.steps import Adjust, Step
 from ..functional.filters import KernelSize, Sigma, kernel_sides
+from ..support import checks
+from ..views.steps import Adjust, Step
 from .builtin import BuiltIn
 from .custom import ImageOnlyTransform
 

@@ -1,1 +1,0 @@
-"""The machinery under the public API: steps, views, outputs, merging and the engine."""

@@ -1,0 +1,1 @@
+"""Shows views to a model, and yields its undone answers."""

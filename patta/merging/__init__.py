@@ -1,0 +1,1 @@
+"""Merges the outputs of many views, one at a time."""

@@ -1,0 +1,1 @@
+"""What a model is, and how saved and live ones are run."""

@@ -1,0 +1,190 @@
+"""Finds and checks a saved model's files. Paddle would load damaged ones and return garbage."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import pickle
+import struct
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from ..arrays import compat
+from . import programs
+
+PROGRAM_SUFFIXES = (".json", ".pdmodel") if compat.PADDLE_3 else (".pdmodel", ".json")
+WEIGHTS_SUFFIX = ".pdiparams"
+NOTES_SUFFIX = WEIGHTS_SUFFIX + ".info"
+SUFFIXES = (*PROGRAM_SUFFIXES, WEIGHTS_SUFFIX, NOTES_SUFFIX)
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A checked copy in memory, so that what later happens to the files does not matter."""
+
+    path: Path  # Of the program.
+    program: programs.Program = field(repr=False)
+    content: bytes = field(repr=False)
+    weights: bytes = field(repr=False)
+    notes: bytes = field(default=b"", repr=False)  # Which weights train; only Paddle 2 asks.
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> SavedModel:
+        found = find_program(path)
+        if found.suffix == ".json" and not compat.PADDLE_3:
+            raise ValueError(
+                f"{found} is in Paddle 3's format, which Paddle {compat.paddle.__version__} cannot "
+                "read. Upgrade Paddle, or save the model as a .pdmodel."
+            )
+        content = found.read_bytes()
+        program = _parse(found, content)
+        return cls(
+            found, program, content, _read_weights(found, program), _read_notes(found, program)
+        )
+
+    def with_program(self, content: bytes) -> SavedModel:
+        """The same weights under an edited program."""
+        return replace(self, content=content, program=_parse(self.path, content))
+
+    @property
+    def is_json(self) -> bool:
+        return self.path.suffix == ".json"
+
+    def jit_layer(self) -> Any:
+        with self.on_disk() as prefix:
+            if compat.PADDLE_3 and not self.is_json:
+                programs.pdmodel_to_json(self.content, Path(prefix + ".json"))
+                Path(prefix + ".pdmodel").unlink()
+            if self.notes:
+                Path(prefix + NOTES_SUFFIX).write_bytes(self.notes)
+            layer = compat.paddle.jit.load(prefix)
+        compat.set_training(layer, False)
+        return layer
+
+    @contextmanager
+    def on_disk(self) -> Iterator[str]:
+        """The prefix of a short-lived copy, for Paddle to load."""
+        with tempfile.TemporaryDirectory(prefix="patta-") as folder:
+            Path(folder, "model" + self.path.suffix).write_bytes(self.content)
+            if self.weights:
+                Path(folder, "model" + WEIGHTS_SUFFIX).write_bytes(self.weights)
+            yield os.path.join(folder, "model")
+
+
+def prefix_of(path: str | os.PathLike[str]) -> str:
+    """A path without the suffix of a model's file. Other dots are part of the name."""
+    text = os.path.expanduser(path)
+    return next((text.removesuffix(end) for end in SUFFIXES if text.endswith(end)), text)
+
+
+def find_program(path: str | os.PathLike[str]) -> Path:
+    """The program that a prefix, a folder or one of a model's files stands for."""
+    given = Path(path).expanduser()
+    if given.suffix in PROGRAM_SUFFIXES and given.is_file():
+        return given
+    for suffix in PROGRAM_SUFFIXES:
+        if (program := Path(prefix_of(given) + suffix)).is_file():
+            return program
+    if not given.is_dir():
+        is_state = given.suffix == ".pdparams" or Path(f"{given}.pdparams").is_file()
+        hint = " A .pdparams file holds weights only: save the Layer with paddle.jit.save."
+        raise FileNotFoundError(
+            f"There is no saved model at {path}: neither {prefix_of(given)}.json nor "
+            f"{prefix_of(given)}.pdmodel exists.{hint if is_state else ''}"
+        )
+    prefixes = sorted({prefix_of(file) for file in given.iterdir() if _is_model_file(file)})
+    if not prefixes:
+        inner = sorted({str(file.parent) for file in given.glob(f"*/*{WEIGHTS_SUFFIX}")})
+        hint = f" Did you mean one of {inner}?" if inner else ""
+        raise FileNotFoundError(f"{path} holds no saved model (.json or .pdmodel).{hint}")
+    if len(prefixes) > 1:
+        raise ValueError(f"The folder {path} holds several models. Name one of {prefixes}.")
+    return find_program(prefixes[0] + WEIGHTS_SUFFIX)
+
+
+def _is_model_file(file: Path) -> bool:
+    if file.name.startswith(".") or not file.is_file():  # macOS leaves "._model.pdmodel" around.
+        return False
+    return file.suffix in (".pdmodel", WEIGHTS_SUFFIX) or is_json_program(file)
+
+
+def is_json_program(file: Path) -> bool:
+    """As opposed to any other JSON that lies beside a model."""
+    if file.suffix != ".json" or not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return b'"base_code"' in stream.read(256)
+
+
+def _parse(path: Path, content: bytes) -> programs.Program:
+    damaged = ValueError(f"{path} is cut short, damaged or not a Paddle inference model.")
+    read = programs.read_json if path.suffix == ".json" else programs.read_pdmodel
+    try:
+        program = read(content)
+    except (DecodeError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise damaged from error
+    if not program.inputs or not program.output_count:
+        raise damaged
+    return program
+
+
+def _read_weights(program_path: Path, program: programs.Program) -> bytes:
+    if not program.parameters:
+        return b""
+    path = program_path.with_suffix(WEIGHTS_SUFFIX)
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is missing: it holds the weights of {program_path.name}.")
+    content = path.read_bytes()
+    try:
+        stored = list(_stored_shapes(content))
+    except (DecodeError, struct.error, KeyError, EOFError, OverflowError, ValueError) as error:
+        raise ValueError(f"{path} is cut short or damaged. Copy or save it again.") from error
+    mismatch = f"{path} does not belong to {program_path.name}: it holds"
+    if len(stored) != len(program.parameters):
+        raise ValueError(f"{mismatch} {len(stored)} tensors, not {len(program.parameters)}.")
+    for (name, shape), found in zip(sorted(program.parameters.items()), stored):
+        if -1 not in shape and [s for s in shape if s != 1] != [s for s in found if s != 1]:
+            raise ValueError(f"{mismatch} a {found} tensor for {name}, which is {shape}.")
+    return content
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError
+
+
+def _read_notes(program_path: Path, program: programs.Program) -> bytes:
+    """Paddle would unpickle any code. It can do without them, so unfit notes are left out."""
+    if compat.PADDLE_3:
+        return b""
+    with suppress(Exception):
+        content = program_path.with_suffix(NOTES_SUFFIX).read_bytes()
+        notes = _PlainUnpickler(io.BytesIO(content)).load()
+        if all("stop_gradient" in notes[x] for x in program.parameters):
+            return content
+    return b""
+
+
+def _stored_shapes(content: bytes) -> Iterator[list[int]]:
+    """Tensors follow each other by name: version, level offsets, version, description, data."""
+    stream = io.BytesIO(content)
+
+    def unpack(layout: str) -> tuple[int, ...]:
+        return struct.unpack(layout, stream.read(struct.calcsize(layout)))
+
+    while stream.tell() < len(content):
+        for _ in range(unpack("<IQ")[1]):
+            stream.seek(unpack("<Q")[0], io.SEEK_CUR)
+        tensor = programs.proto.VarType.TensorDesc.FromString(stream.read(unpack("<Ii")[1]))
+        item = np.dtype(programs.DTYPES[tensor.data_type].replace("bfloat", "float")).itemsize
+        if stream.seek(math.prod(tensor.dims) * item, io.SEEK_CUR) > len(content):
+            raise EOFError
+        yield list(tensor.dims)

@@ -1,0 +1,183 @@
+"""Puts an ordinary Layer on the runtime of saved models."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections import OrderedDict
+from typing import Any
+
+from .. import arrays
+from ..arrays import Array, compat
+from ..arrays.compat import paddle
+from . import interface as models
+from . import saving
+from .backends.predictor import TOLERANCE, Settings
+from .backends.runner import Runner, agree, first_line
+from .interface import InputSpec
+
+KEPT_GRAPHS = 8
+CHECKED_SHAPES = 3  # A graph for any size is trusted once it has matched the Layer on so many.
+
+flatten, pack = paddle.utils.flatten, paddle.utils.pack_sequence_as
+
+
+class _Flat(paddle.nn.Layer):
+    """A Layer as a function from a list of tensors to another, with all else held constant."""
+
+    def __init__(self, layer: paddle.nn.Layer, arguments: Any) -> None:
+        super().__init__()
+        self.layer = layer
+        self.arguments = paddle.utils.map_structure(_hollow, arguments)
+
+    def forward(self, inputs: list[Array]) -> list[Array]:
+        args, kwargs = _fill(self.arguments, inputs)
+        # Paddle refuses to save an input that is not used, so each one's shape is an output too.
+        return saving.as_outputs(_tensors(self.layer(*args, **kwargs)) + _shapes(inputs))
+
+
+def _hollow(value: Any) -> Any:
+    return ... if arrays.is_array(value) else value
+
+
+@paddle.jit.not_to_static
+def _fill(hollow: Any, tensors: list[Array]) -> Any:
+    rest = iter(tensors)
+    return pack(hollow, [next(rest) if value is ... else value for value in flatten(hollow)])
+
+
+@paddle.jit.not_to_static
+def _tensors(structure: Any) -> list[Array]:
+    return [value for value in flatten(structure) if arrays.is_array(value)]
+
+
+@paddle.jit.not_to_static
+def _shapes(inputs: list[Array]) -> list[Array]:
+    return [paddle.shape(x) for x in inputs]
+
+
+class _Graph:
+    """One conversion of a Layer, which checks itself on the first shapes that it meets."""
+
+    def __init__(self, flat: _Flat, inputs: list[Array], settings: Settings, free: bool) -> None:
+        self.flat, self.tolerance = flat, TOLERANCE[settings.precision]
+        specs = [
+            InputSpec(f"input_{i}", _freed(x) if free else tuple(x.shape), arrays.dtype(x))
+            for i, x in enumerate(inputs)
+        ]
+        saved = saving.snapshot(copy.deepcopy(flat), specs)
+        self.order = [[s.name for s in specs].index(spec.name) for spec in saved.program.inputs]
+        self.runner = Runner(saved, settings, type(flat.layer).__name__)
+        self.checked: set[Any] = set()
+        self.output: Any = None
+
+    def __call__(self, inputs: list[Array]) -> Any:
+        outputs = self.runner(*(inputs[index] for index in self.order))[: -len(inputs)]
+        shapes = tuple(tuple(x.shape) for x in inputs)
+        if shapes not in self.checked and len(self.checked) < CHECKED_SHAPES:
+            args, kwargs = _fill(self.flat.arguments, [arrays.tensor(x).clone() for x in inputs])
+            with paddle.no_grad():
+                expected = self.flat.layer(*args, **kwargs)
+            if not agree(outputs, _tensors(expected), self.tolerance):
+                raise ValueError("the converted graph's results differ from the Layer's")
+            self.output = paddle.utils.map_structure(_hollow, expected)
+            self.checked.add(shapes)
+        return _fill(
+            self.output, [arrays.cpu_tensor(x) if arrays.on_host(x) else x for x in outputs]
+        )
+
+
+def _freed(x: Array) -> tuple[int | None, ...]:
+    """The batch is free, and so is all of an image but its channels."""
+    if x.ndim < 4:
+        return (None, *x.shape[1:])[: x.ndim]
+    channels = 1 if x.shape[1] <= x.shape[-1] or x.shape[-1] > 4 else x.ndim - 1
+    return tuple(side if axis == channels else None for axis, side in enumerate(x.shape))
+
+
+class AcceleratedModel(models.ArrayLayer):
+    """See `accelerate`."""
+
+    def __init__(self, layer: paddle.nn.Layer, settings: Settings) -> None:
+        super().__init__()
+        self.settings, self.on_gpu = settings, settings.gpu is not None
+        # In a tuple, the snapshot is no sublayer: neither train() nor an optimiser reaches it.
+        self.snapshot = (copy.deepcopy(layer),)
+        for part in models.layers_of(self.snapshot[0]):
+            compat.set_training(part, False)
+        self.graphs: OrderedDict[Any, _Graph] = OrderedDict()
+        self.size_bound: set[str] = set()  # Kinds of call that need one graph per shape.
+        self.lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AcceleratedModel, (self.snapshot[0], self.settings)
+
+    def as_layer(self) -> paddle.nn.Layer:
+        return copy.deepcopy(self.snapshot[0])
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = paddle.utils.map_structure(self._in_model_dtype, (args, kwargs))
+        inputs = _tensors(arguments)
+        hollow = paddle.utils.map_structure(_hollow, arguments)
+        kind = repr((hollow, [(_freed(x), arrays.dtype(x)) for x in inputs]))
+        with self.lock:
+            if kind not in self.size_bound:
+                try:
+                    return self._run(kind, arguments, inputs, free=True)
+                except Exception:  # The Layer's own code may raise anything on unknown sizes.
+                    pass
+            try:
+                output = self._run(
+                    (kind, *(tuple(x.shape) for x in inputs)), arguments, inputs, False
+                )
+            except Exception as error:
+                raise self._explained(error, hollow, inputs) from error
+            self.size_bound.add(kind)
+            self.graphs.pop(kind, None)
+            return output
+
+    def _in_model_dtype(self, x: Any) -> Any:
+        return models.for_weights(x, self.snapshot[0]) if arrays.is_array(x) else x
+
+    def _run(self, key: Any, arguments: Any, inputs: list[Array], free: bool) -> Any:
+        if key not in self.graphs:
+            self.graphs[key] = _Graph(
+                _Flat(self.snapshot[0], arguments), inputs, self.settings, free
+            )
+            if len(self.graphs) > KEPT_GRAPHS:
+                self.graphs.popitem(last=False)
+        self.graphs.move_to_end(key)
+        return self.graphs[key](inputs)
+
+    def _explained(self, error: Exception, hollow: Any, inputs: list[Array]) -> Exception:
+        args, kwargs = _fill(hollow, [arrays.tensor(x).clone() for x in inputs])
+        with paddle.no_grad():
+            self.snapshot[0](*args, **kwargs)  # If the input is at fault, the Layer says it best.
+        return ValueError(
+            f"{type(self.snapshot[0]).__name__} cannot be accelerated: {first_line(error)}\n"
+            "Its forward must convert with paddle.jit.to_static, so no NumPy or randomness. "
+            "Wrappers take the Layer itself too."
+        )
+
+
+def accelerate(
+    layer: paddle.nn.Layer,
+    *,
+    device: str | None = None,
+    threads: int | None = None,
+    precision: str = "fp32",
+) -> paddle.nn.Layer:
+    """A snapshot of a Layer, in eval mode, on the runtime of `load_model`.
+
+    It is converted on the first call, for any size if the Layer allows, and compared with the
+    Layer's own result.
+    """
+    if not isinstance(layer, paddle.nn.Layer):
+        raise TypeError(f"accelerate needs a paddle.nn.Layer, not {type(layer).__name__}.")
+    if any(hasattr(x, "with_views") for x in models.layers_of(layer)):
+        raise TypeError("accelerate takes the model, not its TTA wrapper: wrap what it returns.")
+    if any(
+        isinstance(x, (models.ArrayLayer, *compat.LOADED_LAYERS)) for x in models.layers_of(layer)
+    ):
+        raise TypeError("accelerate needs a live Layer. A saved model is fast through load_model.")
+    return AcceleratedModel(layer, Settings.of(device, threads, precision))

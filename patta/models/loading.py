@@ -1,0 +1,56 @@
+"""Opens a model that was saved with `paddle.jit.save`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from ..arrays.compat import paddle
+from ..support import checks
+from .backends.predictor import Settings
+from .files import SavedModel
+from .interface import InputSpec
+from .loaded import InferenceModel, load_jit
+
+
+def load_model(
+    path: str | os.PathLike[str] = "output/model",
+    backend: str = "auto",
+    *,
+    device: str | None = None,
+    threads: int | None = None,
+    precision: str = "fp32",
+    output_names: Iterable[str] | None = None,
+    check_shape: bool = True,
+) -> paddle.nn.Layer:
+    """Load a `.json` or `.pdmodel` model from its prefix, its folder or one of its files.
+
+    It runs on Paddle Inference, with all usable cores or on the GPU. `backend="jit"` gives the
+    slower `paddle.jit.load` layer, which has gradients. `output_names` are the keys of the dict
+    that the model returned before it was saved, in any order.
+    """
+    checks.choice("backend", backend, ("auto", "inference", "jit"))
+    if backend == "jit" and (device, threads, precision) != (None, None, "fp32"):
+        raise ValueError('device, threads and precision do not apply to backend="jit".')
+    saved = SavedModel.read(path)
+    names = None if output_names is None else _check_names(output_names, saved)
+    specs = saved.program.inputs if check_shape else list(map(_any_size, saved.program.inputs))
+    # Other accelerators than GPUs are only reached through Paddle's eager mode.
+    elsewhere = device is None and not paddle.get_device().startswith(("cpu", "gpu"))
+    if backend == "jit" or (backend == "auto" and elsewhere):
+        return load_jit(saved, specs, names)
+    return InferenceModel(saved, Settings.of(device, threads, precision), specs, names)
+
+
+def _check_names(output_names: Iterable[str], saved: SavedModel) -> list[str]:
+    """Paddle saves a dict's values in the order of its sorted keys."""
+    names, count = checks.listed("output_names", output_names), saved.program.output_count
+    if len(set(names)) != count or len(names) != count:
+        raise ValueError(f"output_names must be {count} distinct name(s), not {names}.")
+    return sorted(names)
+
+
+def _any_size(spec: InputSpec) -> InputSpec:
+    """Free all but the batch of an image."""
+    free = (None,) * (len(spec.shape) - 1)
+    return spec._replace(shape=spec.shape[:1] + free) if len(spec.shape) > 2 else spec

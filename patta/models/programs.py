@@ -1,0 +1,84 @@
+"""Reads what a saved program declares, in Paddle 2's `.pdmodel` and Paddle 3's `.json`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ..arrays.compat import paddle
+from .backends import onednn
+from .graph import Graph, attribute, attributes, type_of
+from .interface import InputSpec
+
+proto = paddle.base.proto.framework_pb2
+
+# By number in the VarType of Paddle's framework.proto.
+DTYPES = {
+    0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64",
+    20: "uint8", 21: "int8", 22: "bfloat16", 23: "complex64", 24: "complex128",
+}  # fmt: skip
+_DENSE_TENSOR = 7
+
+
+class Program(NamedTuple):
+    inputs: list[InputSpec]
+    output_count: int
+    parameters: dict[str, list[int]]  # Shapes by name.
+    operators: frozenset[str]
+    unlike: frozenset[str] = frozenset()  # Those that oneDNN would, somewhere, compute otherwise.
+
+    @property
+    def resizes(self) -> set[str]:
+        return {op for op in self.operators if op.removeprefix("1.").startswith(onednn.RESIZES)}
+
+
+def read_json(content: bytes) -> Program:
+    ops = list(Graph(content))
+    declared = (attributes(op) for op in ops if op["#"] == "1.data")
+    inputs = [InputSpec.of(found["name"], found["shape"], found["dtype"]) for found in declared]
+    parameters = {op["A"][3]: type_of(op["O"])[1] for op in ops if op["#"] == "p"}
+    names = [op["#"] for op in ops]
+    unlike = frozenset(op["#"] for op in ops if not onednn.is_alike_in_json(op))
+    return Program(inputs, names.count("1.fetch"), parameters, frozenset(names), unlike)
+
+
+def read_pdmodel(content: bytes) -> Program:
+    blocks = proto.ProgramDesc.FromString(content).blocks
+    ops = [op for block in blocks for op in block.ops]
+    dense = [var for block in blocks for var in block.vars if var.type.type == _DENSE_TENSOR]
+    # The field's name differs between Paddle's versions; its place does not.
+    tensors = {var.name: var.type.ListFields()[-1][1].tensor for var in dense}
+    feeds = {
+        entry.i: op.outputs[0].arguments[0]
+        for op in ops
+        for entry in op.attrs
+        if (op.type, entry.name) == ("feed", "col")
+    }
+    inputs = [
+        InputSpec.of(name, tensors[name].dims, DTYPES[tensors[name].data_type])
+        for _, name in sorted(feeds.items())
+    ]
+    parameters = {var.name: list(tensors[var.name].dims) for var in dense if var.persistable}
+    names = [op.type for op in ops]
+    unlike = frozenset(op.type for op in ops if not onednn.is_alike_in_pdmodel(op))
+    return Program(inputs, names.count("fetch"), parameters, frozenset(names), unlike)
+
+
+def pdmodel_to_json(content: bytes, path: Path) -> None:
+    """Write a Paddle 2 program in the form that Paddle 3's `jit.load` reads."""
+    program = paddle.pir.translate_to_pir(paddle.base.core.ProgramDesc(content))
+    paddle.base.core.serialize_pir_program(program, str(path))
+    graph = Graph(path.read_bytes())
+    ops = graph.main
+    # Paddle's translation leaves `feed` operators, where its loader expects `data` in order.
+    feeds = {attributes(op)["name"]: op for op in ops if op["#"] == "1.feed"}
+    for spec in reversed(read_pdmodel(content).inputs):
+        data = [
+            attribute("name", "0.a_str", spec.name),
+            attribute("shape", "1.a_intarray", [side or -1 for side in spec.shape]),
+            attribute("dtype", "1.a_dtype", spec.dtype),
+            attribute("place", "1.a_place", [0, 0, ""]),
+        ]
+        ops.remove(feeds[spec.name])
+        ops.insert(0, {**feeds[spec.name], "#": "1.data", "A": data})
+    path.write_bytes(bytes(graph))

@@ -1,0 +1,37 @@
+"""Turns a live Layer into a saved model."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+import warnings
+from collections.abc import Sequence
+
+from ..arrays import Array, compat
+from ..arrays.compat import paddle
+from .files import SavedModel
+from .interface import InputSpec
+
+_lock = threading.Lock()  # Paddle converts code in global state.
+
+
+@paddle.jit.not_to_static
+def as_outputs(values: Sequence[Array]) -> list[Array]:
+    """Copies, as Paddle drops a repeated output and, in version 3, a last `+ constant`."""
+    return [paddle.assign(value) for value in values]
+
+
+def save(layer: paddle.nn.Layer, specs: Sequence[InputSpec], prefix: str) -> None:
+    """Paddle changes the layer that it converts, so pass a copy."""
+    inputs = [paddle.static.InputSpec(list(spec.shape), spec.dtype, spec.name) for spec in specs]
+    with _lock, compat.new_threads_stay_eager(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        paddle.jit.save(layer, prefix, input_spec=[inputs])
+
+
+def snapshot(layer: paddle.nn.Layer, specs: Sequence[InputSpec]) -> SavedModel:
+    with tempfile.TemporaryDirectory(prefix="patta-") as folder:
+        prefix = os.path.join(folder, "model")
+        save(layer, specs, prefix)
+        return SavedModel.read(prefix)

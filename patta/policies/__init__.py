@@ -1,0 +1,1 @@
+"""Lists of views, and the parts of a hand-written loop over one."""

@@ -1,0 +1,173 @@
+"""The parts of a hand-written loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .. import arrays
+from ..arrays import Array, sizes
+from ..arrays.compat import paddle
+from ..arrays.sizes import Size
+from ..kinds.boxes import Boxes
+from ..kinds.outputs import Keypoints, Label, Mask, Memo, Output
+from ..merging.merge import Merge, MergeMode, check_mode, check_weights
+from ..merging.scores import Classes
+from ..support import checks
+from ..views.geometry import Crop, Rescale, Warp
+from ..views.routes import Route, View
+
+Choice = tuple[Any, Any]  # A transform, and one of its values.
+
+_ANY_SIDE = 10**9  # Stands in for an unknown side, so large that whole pixels do not show.
+_MASK, _LABEL, _POINTS = Mask(), Label(), Keypoints(scaled=True)
+
+
+class Transformer:
+    """One view. It remembers the size of the last image, which `size=` overrides."""
+
+    def __init__(
+        self, view: View, choices: Sequence[Choice] = (), canvases: Memo | None = None
+    ) -> None:
+        self.view, self.choices = view, tuple(choices)
+        self._route: Route | None = None
+        self._canvases = {} if canvases is None else canvases  # Shared by the views of one loop.
+
+    def __repr__(self) -> str:
+        return f"Transformer({self.view.name})"
+
+    def augment_image(self, image: Array) -> paddle.Tensor:
+        # A kernel borrows for itself, if that pays. Before several steps it is done once, here.
+        direct = (
+            len(self.view.steps) < 2 and not self.view.moves and isinstance(image, paddle.Tensor)
+        )
+        x = image if direct else arrays.borrow(image, "The image")
+        if x.ndim < 2:
+            raise ValueError(
+                f"An image has a height and a width, but the shape is {list(x.shape)}."
+            )
+        x, self._route = self.view.apply(x, sizes.of_image(x))
+        return x if direct else arrays.hand_back(x, image)
+
+    def deaugment_mask(self, mask: Array, *, size: Size | None = None) -> paddle.Tensor:
+        """Parts that the view did not see are zero; `coverage` tells which."""
+        if not self.view.moves and isinstance(mask, paddle.Tensor) and not self._is_strided(mask):
+            return mask
+        return self.deaugment(mask, _MASK, size=size)
+
+    def deaugment_label(self, label: Array) -> paddle.Tensor:
+        return self.deaugment(label, _LABEL) if self.view.opaque else label
+
+    def deaugment_keypoints(self, keypoints: Array, *, size: Size | None = None) -> paddle.Tensor:
+        """Points are in 0..1, with x and y on the last axis."""
+        return self.deaugment(keypoints, _POINTS, size=size)
+
+    def deaugment(self, output: Any, kind: Output, *, size: Size | None = None) -> Any:
+        """Undo the view on any kind of output, such as `Heatmap(flip_pairs=[(1, 2)])`."""
+        kind.check(self.view)
+        if isinstance(kind, Boxes):
+            return kind.undo(kind.read(output, None, None), self._find_route(size), {}).value
+        x = arrays.borrow(output, "The output")
+        memo: Memo = {}
+        if isinstance(kind, Mask):
+            route, memo["canvas"] = self._place(x, size)
+        else:
+            in_pixels = isinstance(kind, Keypoints) and not kind.scaled
+            route = self._find_route(size, guess=not in_pixels)
+        undone, seen = kind.undo(x, route, memo)
+        if undone is x and not arrays.on_host(output):
+            return output
+        undone = undone if seen is None else arrays.where(seen, undone, 0)
+        return arrays.hand_back(kind.finish(undone, memo), output)
+
+    def coverage(self, mask: Array = None, *, size: Size | None = None) -> paddle.Tensor:
+        """`[1, 1, H, W]`: 1 where the view saw the image, else 0.
+
+        For a model with a stride, pass its output, as it was before it was undone.
+        """
+        if mask is None:
+            route = self._find_route(size)
+            return arrays.tensor(route.coverage(route.trail[-1], route.trail[0], like=None))
+        x = arrays.borrow(mask, "The mask")
+        route, canvas = self._place(x, size)
+        return arrays.tensor(route.coverage(sizes.size_of(x, len(canvas)), canvas, like=x), mask)
+
+    def _is_strided(self, mask: paddle.Tensor) -> bool:
+        """If so, the other views of the loop must learn its size."""
+        size = self._route.trail[0] if self._route else ()
+        return tuple(mask.shape)[-len(size) :] != size
+
+    def _place(self, x: Array, size: Size | None) -> tuple[Route, Size]:
+        """A map's route and its size once undone, on which all the views of a loop agree."""
+        if size is None and self._route is None:
+            route = self.view.infer(sizes.of_image(x))
+            return route, route.trail[0]
+        route = self._find_route(size)
+        cells = sizes.size_of(x, len(route.trail[0]))
+        if sizes.same(cells, route.trail[-1]):
+            return route, route.trail[0]
+        canvas = route.plain_cells(cells)
+        if not sizes.known(*canvas):
+            return route, canvas
+        # The stride tells a model's outputs apart; its rounding is only known from the plain view.
+        known = self._canvases.setdefault(route.trail[0], [])
+        if not self.view.has(Rescale, Crop):
+            if canvas not in known:
+                known.append(canvas)
+            return route, canvas
+        near = (c for c in known if all(abs(a - b) <= 1 for a, b in zip(c, canvas)))
+        return route, canvas if canvas in known else next(near, canvas)
+
+    def _find_route(self, size: Size | None, guess: bool = False) -> Route:
+        if size is None and self._route is not None:
+            return self._route
+        if size is not None:
+            size = checks.sides("size", size)
+        elif guess and not any(isinstance(s, Warp) and s.needs_size for s in self.view.steps):
+            size = (_ANY_SIDE,) * 2
+        else:
+            raise ValueError(
+                f"Undoing {self.view.name} needs the image's size. Call augment_image first, or "
+                "pass size=(height, width)."
+            )
+        return self.view.predict(size)
+
+
+class Merger:
+    """Merges outputs one at a time, without keeping them.
+
+    >>> import numpy as np
+    >>> merger = Merger("mean", weights=[3, 1])
+    >>> merger.append(np.array([0.0]))
+    >>> merger.append(np.array([1.0]))
+    >>> merger.result.tolist()
+    [0.25]
+
+    A mean divides by what was appended, so `n` is only a record of how many are expected.
+    """
+
+    def __init__(
+        self, type: MergeMode = "mean", n: int = 1, *, weights: Iterable[float] | None = None
+    ) -> None:
+        self.type, self.n = check_mode(type, "type"), checks.whole("n", n)
+        self.weights = None if weights is None else check_weights(weights, [type])
+        self._merge = Merge(type, Classes())
+        self._count = 0
+
+    def append(self, x: Array, *, coverage: Array = None) -> None:
+        """Where `coverage` is 0, `x` gets no vote."""
+        if self.weights is not None and self._count == len(self.weights):
+            raise ValueError(
+                f"The Merger has {len(self.weights)} weights, but got one more output."
+            )
+        value, seen = arrays.borrow(x, "The output"), None
+        if coverage is not None:
+            seen = arrays.beside(arrays.borrow(coverage, "coverage") > 0, value)
+            seen = seen[:, 0] if seen.ndim > value.ndim else seen
+        if weight := 1 if self.weights is None else self.weights[self._count]:
+            self._merge.add(value, weight, seen)
+        self._count += 1
+
+    @property
+    def result(self) -> paddle.Tensor:
+        return arrays.tensor(self._merge.result())

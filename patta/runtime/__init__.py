@@ -1,1 +1,0 @@
-"""Runs saved models fast. It knows nothing of test-time augmentation."""

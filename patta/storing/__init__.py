@@ -1,0 +1,1 @@
+"""Saves a wrapper, as a policy file or as one exported model."""

@@ -1,0 +1,186 @@
+"""Saves all of a wrapper but its model as JSON. A file can name built-in classes only."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .. import transforms
+from ..engine.tiling import Tiled
+from ..kinds.boxes import Boxes
+from ..kinds.outputs import Heatmap, Key, Keypoints, Label, Mask, Output
+from ..models.interface import Model
+from ..policies.manual import Choice
+from ..policies.policy import Views
+from ..support import checks
+from ..support.atomic import write_text
+from ..transforms import FiveCrops
+from ..transforms.builtin import Switch
+from ..wrappers import TTAWrapper
+
+if TYPE_CHECKING:
+    from . import policy_schema as schema
+
+VERSION = 1
+
+_KINDS = {kind.__name__: kind for kind in (Label, Mask, Heatmap, Keypoints, Boxes)}
+_TRANSFORMS = {name: getattr(transforms, name) for name in transforms.__all__ if name != "Lambda"}
+_SETTINGS = (
+    "merge_mode",
+    "activation",
+    "early_exit",
+    "pad_to_multiple",
+    "data_format",
+    "max_batch",
+)
+# The transforms' options, each with the value that a file leaves out.
+_OPTIONS = {
+    "axes": (-2, -1),
+    "original_size": None,
+    "interpolation": None,
+    "align_corners": False,
+    "crop_height": None,
+    "crop_width": None,
+    "fill": 0,
+    "value_range": None,
+    "mean": (0,),
+    "std": (1,),
+    "pivot": None,
+    "seed": 0,
+    "sigma": None,
+}
+
+
+def save_policy(wrapper: TTAWrapper, path: str | os.PathLike[str]) -> None:
+    """Write the views, weights and options. Functions and users' own classes cannot be saved."""
+    if not isinstance(wrapper, TTAWrapper):
+        raise TypeError(f"wrapper must be a TTA wrapper, not {type(wrapper).__name__}.")
+    given: Any = wrapper.outputs
+    outputs = [_output_entry(key, given if key is None else given[key]) for key, _ in wrapper.kinds]
+    head: dict[str, Any] = {"version": VERSION, "outputs": outputs}
+    if not isinstance(given, (Output, Mapping)):
+        head["returns"] = "tuple" if isinstance(given, tuple) else "list"
+    head |= {name: x for name in _SETTINGS if (x := getattr(wrapper, name)) is not None}
+    recipes = wrapper.transforms.recipes
+    views = [
+        {"weight": weight, "steps": [_step_entry(t, x) for t, x in recipe if t.steps(x)]}
+        for recipe, weight in zip(recipes, wrapper.weights or [1] * len(recipes))
+    ]
+    # A line for each view is easier to edit than a line for each number.
+    fields = "".join(f'  "{name}": {_json(value)},\n' for name, value in head.items())
+    lines = ",\n".join(f"    {_json(view)}" for view in views)
+    write_text(path, f'{{\n{fields}  "views": [\n{lines}\n  ]\n}}\n')
+
+
+def _json(value: Any) -> str:
+    def refuse(x: Any) -> None:
+        raise ValueError(
+            f"A policy file holds no code, so {x!r} cannot be saved. Use a named mode."
+        )
+
+    return json.dumps(value, ensure_ascii=False, default=refuse)
+
+
+def _built_in_name(x: Any, known: Mapping[str, type]) -> str:
+    name = type(x).__name__
+    if known.get(name) is not type(x):
+        raise ValueError(f"A policy file holds no code, so {name} cannot be saved.")
+    return name
+
+
+def _output_entry(key: Key, kind: Output) -> dict[str, Any]:
+    fields = {"kind": _built_in_name(kind, _KINDS), "key": key, **vars(kind)}
+    return {name: x for name, x in fields.items() if x is not None and x is not False and x != []}
+
+
+def _step_entry(transform: Any, value: Any) -> dict[str, Any]:
+    entry: dict[str, Any] = {"transform": _built_in_name(transform, _TRANSFORMS)}
+    if isinstance(transform, FiveCrops):
+        entry["value"] = transform.name_of(value)
+    elif not isinstance(transform, Switch):
+        entry["value"] = transform.check(value)
+    options = {name: x for name, x in vars(transform).items() if _OPTIONS.get(name, x) != x}
+    return entry | {"options": options} if options else entry
+
+
+def load_policy(path: str | os.PathLike[str], model: Model) -> TTAWrapper:
+    """The saved wrapper, around `model`."""
+    if not callable(model):
+        raise TypeError(f"load_policy takes a path and then a callable model, not {model!r}.")
+    with _blaming(f"Cannot load the policy {os.fspath(path)}"):
+        policy = _parsed(Path(path).read_bytes())
+        outputs = _outputs(policy)
+        views = Views(
+            [_choice(step, f"views[{i}].steps[{j}]") for j, step in enumerate(view.steps)]
+            for i, view in enumerate(policy.views)
+        )
+        weights = [view.weight for view in policy.views]
+        if isinstance(model, Tiled) and model.outputs is None and policy.outputs[0].kind == "Boxes":
+            model = model.for_boxes(outputs)
+        settings = {name: getattr(policy, name) for name in _SETTINGS}
+        weighted = any(weight != 1 for weight in weights)
+        return TTAWrapper(model, views, outputs, weights=weights if weighted else None, **settings)
+
+
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def _parsed(content: bytes) -> schema.Policy:
+    from pydantic import ValidationError
+
+    from .policy_schema import Policy
+
+    with _blaming("it is not JSON"):
+        fields = json.loads(content)
+    if not isinstance(fields, dict):
+        raise ValueError("it must hold an object with the fields version, outputs and views.")
+    if (version := fields.get("version", VERSION)) != VERSION:
+        raise ValueError(f"version: this release of patta reads {VERSION}, not {version!r}.")
+    try:
+        return Policy.model_validate(fields)
+    except ValidationError as error:
+        problems = (f"{_field(e['loc'])}: {e['msg']}" for e in error.errors()[:5])
+        raise ValueError("; ".join(problems) + ".") from None
+
+
+def _field(location: tuple[Any, ...]) -> str:
+    return "".join(f"[{x}]" if isinstance(x, int) else f".{x}" for x in location).lstrip(".")
+
+
+def _outputs(policy: schema.Policy) -> Any:
+    kinds: dict[Any, Output] = {}
+    for index, entry in enumerate(policy.outputs):
+        with _blaming(f"outputs[{index}]"):
+            if entry.key in kinds or (entry.key is None and len(policy.outputs) > 1):
+                raise ValueError("each of several outputs needs a key of its own.")
+            if policy.returns != "dict":
+                checks.whole("key", entry.key, low=0, high=1000)
+            options = entry.model_dump(exclude={"kind", "key"}, exclude_none=True)
+            kinds[entry.key] = _KINDS[entry.kind](**options)
+    if policy.returns == "dict":
+        return kinds.get(None, kinds)
+    listed = [kinds.get(position) for position in range(max(kinds) + 1)]
+    return tuple(listed) if policy.returns == "tuple" else listed
+
+
+def _choice(step: schema.Step, place: str) -> Choice:
+    with _blaming(place):
+        kind = _TRANSFORMS[checks.choice("transform", step.transform, _TRANSFORMS)]
+        for name, value in step.options.items():
+            checks.choice("options", name, _OPTIONS)
+            if name == "align_corners" and not isinstance(value, bool):
+                raise ValueError(f"align_corners must be true or false, not {value!r}.")
+        if not issubclass(kind, Switch) and "value" not in step.model_fields_set:
+            raise ValueError(f"value is missing, which {step.transform} needs.")
+        values = [] if issubclass(kind, (Switch, FiveCrops)) else [[step.value]]
+        transform = kind(*values, **step.options)
+        return transform, transform.check(step.value)

@@ -1,0 +1,1 @@
+"""Steps, and the views and routes that are made of them."""

@@ -1,0 +1,165 @@
+"""A view is a chain of steps. A route is a view that has met an image and knows the way back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import arrays
+from ..arrays import Array, sizes
+from ..arrays.compat import paddle
+from ..arrays.sizes import Size
+from .geometry import Orient, fit
+from .steps import Adjust, Frames, Opaque, Points, Step
+
+WHOLLY_SEEN = 0.99999  # A cell that is blended with fill or filler counts as unseen.
+
+
+class Undone(NamedTuple):
+    """An output in the image's own frame."""
+
+    value: Any
+    seen: Any = None  # Which parts the view could see; None for all.
+
+
+@dataclass(frozen=True)
+class View:
+    """Views with equal steps are equal, whatever they are called."""
+
+    steps: tuple[Step, ...] = ()
+    name: str = field(default="plain", compare=False)
+    planar: tuple[str, ...] = field(default=(), compare=False)  # Its 2-D only transforms.
+
+    @classmethod
+    def of(cls, steps: Iterable[Step], name: str, planar: tuple[str, ...] = ()) -> View:
+        """Fold adjacent flips and turns. Other steps do not commute, so they keep their order."""
+        folded: list[Step] = []
+        for step in steps:
+            if isinstance(step, Orient) and folded and isinstance(folded[-1], Orient):
+                step = folded.pop().then(step)  # type: ignore[attr-defined]
+            if step != Orient():
+                folded.append(step)
+        return cls(tuple(folded), name, planar)
+
+    @cached_property
+    def moves(self) -> bool:
+        """Whether there is anything to undo on a map or on points."""
+        return not all(isinstance(step, Adjust) for step in self.steps)
+
+    @cached_property
+    def reflects(self) -> bool:
+        return sum(step.reflects for step in self.steps) % 2 == 1
+
+    @cached_property
+    def hides(self) -> bool:
+        return any(step.hides for step in self.steps)
+
+    @cached_property
+    def opaque(self) -> bool:
+        """Whether it holds a user's transform, whose effect on sizes is not known beforehand."""
+        return self.has(Opaque)
+
+    def has(self, *kinds: type[Step]) -> bool:
+        return any(isinstance(step, kinds) for step in self.steps)
+
+    def check_rank(self, rank: int) -> None:
+        if self.planar and rank == 3:
+            raise ValueError(f"{self.planar[0]} is 2-D only, but the input is a volume.")
+
+    def predict(self, size: Size) -> Route:
+        """The route of an image of this size, if users' own transforms keep the size."""
+        route = None if arrays.tracing() else vars(self).get("_last_route")
+        if route is None or route.trail[0] != size:
+            self.check_rank(len(size))
+            trail = [size]
+            for step in self.steps:
+                trail.append(step.output_size(trail[-1]))
+            route = Route(self, tuple(trail))
+            if not arrays.tracing():
+                vars(self)["_last_route"] = route
+        return route
+
+    def infer(self, size: Size) -> Route:
+        """The likeliest route that ends at this size."""
+        trail = [size]
+        for step in reversed(self.steps):
+            trail.insert(0, step.input_size(trail[0]))
+        return Route(self, tuple(trail))
+
+    def apply(self, image: Array, size: Size) -> tuple[Array, Route]:
+        if not self.opaque:
+            route = self.predict(size)
+            for step in self.steps:
+                image = step.apply(image)
+            return image, route
+        self.check_rank(len(size))
+        trail = [size]
+        for step in self.steps:
+            expected, image = step.output_size(trail[-1]), step.apply(image)
+            trail.append(sizes.size_of(image, len(size)) if isinstance(step, Opaque) else expected)
+        return image, Route(self, tuple(trail))
+
+
+@dataclass(frozen=True)
+class Route:
+    view: View
+    trail: tuple[Size, ...]  # The image's size at the start, and after each step.
+
+    @cached_property
+    def legs(self) -> list[tuple[Step, Frames]]:
+        return list(zip(self.view.steps, map(Frames, self.trail, self.trail[1:])))
+
+    def way_back(self) -> Iterator[tuple[Step, Frames]]:
+        return reversed(self.legs)
+
+    def apply_aligned(self, x: Array) -> Array:
+        for step in self.view.steps:
+            x = step.apply_aligned(x)
+        return x
+
+    def plain_cells(self, cells: Size) -> Size:
+        """The size of the plain image's map, judging by this view's."""
+        for step, frames in self.way_back() if self.view.moves else ():
+            cells = step.cells_before(cells, frames)
+        return cells
+
+    def undo_dense(self, x: Array, canvas: Size) -> Undone:
+        """Bring a `[B, C, ...]` map back, at the size `canvas`."""
+        legs, targets = self.legs, [canvas]
+        for step, frames in legs[:-1]:
+            targets.append(step.cells_after(targets[-1], frames))
+        seen = None
+        for (step, frames), cells in zip(legs[::-1], targets[::-1]):
+            if seen is None and step.hides:
+                seen = arrays.library(x).ones_like(x[:1, :1], dtype="float32")
+            if seen is not None:
+                seen = step.undo_seen(seen, frames, cells)
+            x = step.undo_dense(x, frames, cells)
+        # A model whose stride differs by axis gives a turned image a map of another size.
+        is_off = not arrays.tracing() and tuple(x.shape[2:]) != canvas
+        if is_off and not self.view.opaque:
+            x, seen = fit(x, canvas), None if seen is None else fit(seen, canvas)
+        return Undone(x, None if seen is None else seen > WHOLLY_SEEN)
+
+    def coverage(self, cells: Size, canvas: Size, like: Array) -> Array:
+        """`[1, 1, *canvas]`, with ones where a map of `cells` has a vote and zeros elsewhere."""
+        if arrays.tracing():
+            ones = paddle.ones([1, 1, *sizes.for_paddle(cells)], "float32")
+        else:
+            ones = arrays.beside(np.ones((1, 1, *cells), "float32"), like)
+        back, seen = self.undo_dense(ones, canvas)
+        return back * 0 + 1 if seen is None else seen.astype("float32")
+
+    def undo_points(self, points: Points) -> Points:
+        for step, frames in self.way_back():
+            points = step.undo_points(points, frames)
+        return points
+
+    def undo_label(self, label: Array) -> Array:
+        for step in reversed(self.view.steps):
+            label = step.undo_label(label)
+        return label
