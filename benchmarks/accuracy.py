@@ -10,7 +10,7 @@ import patta as tta
 from benchmarks import datasets
 from examples.resnet18 import resnet18
 from patta.arrays.compat import PADDLE_3, paddle
-from patta.models.backends.predictor import has_bf16
+from patta.models.backends.settings import has_bf16
 
 PRECISIONS = ("fp32", "bf16") if has_bf16() else ("fp32",)
 

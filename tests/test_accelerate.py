@@ -9,7 +9,7 @@ from support import PADDLE_3, SegNet, close, eager, noise, save
 
 import patta as tta
 from patta.models import live
-from patta.models.backends.predictor import has_bf16
+from patta.models.backends.settings import has_bf16
 
 
 def test_one_graph_serves_every_size_of_a_snapshot():

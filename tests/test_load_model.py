@@ -12,7 +12,7 @@ from paddle import nn
 from support import PADDLE_3, Classifier, SegNet, close, eager, noise, save
 
 import patta as tta
-from patta.models.backends import predictor, runner
+from patta.models.backends import predictor, runner, settings
 
 D4, FLIP = tta.aliases.d4_transform(), tta.aliases.hflip_transform()
 PROGRAM = "model.json" if PADDLE_3 else "model.pdmodel"
@@ -224,7 +224,7 @@ def test_a_loaded_layer_in_train_mode(saved):
     assert layer.training
 
 
-@pytest.mark.skipif(not predictor.has_bf16(), reason="needs a CPU with bfloat16")
+@pytest.mark.skipif(not settings.has_bf16(), reason="needs a CPU with bfloat16")
 def test_bf16_is_close_but_not_equal(saved):
     net, folder = saved
     x = noise(1, 3, 32, 32)

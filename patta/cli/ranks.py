@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from ..arrays.compat import paddle
-from ..models.backends.predictor import usable_cores
+from ..models.backends.settings import usable_cores
 
 
 class Ranks:

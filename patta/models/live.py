@@ -12,8 +12,9 @@ from ..arrays import Array, compat
 from ..arrays.compat import paddle
 from . import interface as models
 from . import saving
-from .backends.predictor import TOLERANCE, Settings
+from .backends.predictor import TOLERANCE
 from .backends.runner import Runner, agree, first_line
+from .backends.settings import Settings
 from .interface import InputSpec
 
 KEPT_GRAPHS = 8

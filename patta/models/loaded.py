@@ -9,8 +9,8 @@ from typing import Any
 from .. import arrays
 from ..arrays.compat import paddle
 from . import interface as models
-from .backends.predictor import Settings
 from .backends.runner import Runner
+from .backends.settings import Settings
 from .files import SavedModel
 from .interface import InputSpec
 

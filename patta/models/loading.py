@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from ..arrays.compat import paddle
 from ..support import checks
-from .backends.predictor import Settings
+from .backends.settings import Settings
 from .files import SavedModel
 from .interface import InputSpec
 from .loaded import InferenceModel, load_jit

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import cv2
 import numpy as np
 
 from ... import arrays
 from ...arrays import Array, compat
 from ...arrays.compat import paddle
-from ...support import checks
 from .. import programs
 from ..files import WEIGHTS_SUFFIX, SavedModel
 from ..graph import Graph
 from . import heads, onednn
+from .settings import Settings
 
 # oneDNN keeps its own copy of the weights for each input shape.
 CACHED_SHAPES = 16
@@ -32,43 +29,6 @@ _BF16_OPERATORS = {
     "conv2d", "fused_conv2d", "conv2d_transpose", "pool2d", "concat", "fc", "matmul_v2",
     "fused_matmul", "bilinear_interp_v2", "nearest_interp_v2",
 }  # fmt: skip
-
-
-def usable_cores() -> int:
-    """OpenCV knows the container's quota; the affinity may have changed since it looked."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cv2.getNumberOfCPUs(), allowed or 1))
-
-
-@dataclass(frozen=True)
-class Settings:
-    gpu: int | None
-    threads: int
-    precision: str
-
-    @classmethod
-    def of(cls, device: str | None, threads: int | None, precision: str) -> Settings:
-        device = paddle.get_device() if device is None else device
-        if not isinstance(device, str) or not re.fullmatch(r"cpu|gpu(:\d+)?", device):
-            raise ValueError(f'device must be "cpu", "gpu" or such as "gpu:1", not {device!r}.')
-        gpu = None if device == "cpu" else int(device[4:] or 0)
-        if gpu is not None and gpu >= (count := _gpu_count()):
-            raise ValueError(f"device={device!r} is not there: this Paddle sees {count} GPU(s).")
-        checks.choice("precision", precision, TOLERANCE)
-        if precision == "fp16" and gpu is None:
-            raise ValueError('precision="fp16" needs a GPU. On a CPU, use "bf16" or "fp32".')
-        if precision == "bf16" and (gpu is not None or not has_bf16()):
-            raise ValueError('precision="bf16" needs a CPU with AVX-512 BF16. Use "fp32".')
-        cores = usable_cores() if threads is None else checks.whole("threads", threads, 1, 1024)
-        return cls(gpu, cores, precision)
-
-
-def _gpu_count() -> int:
-    return paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
-
-
-def has_bf16() -> bool:
-    return bool(paddle.base.core.supports_bfloat16_fast_performance())
 
 
 def _keep_freed_memory() -> None:
@@ -173,6 +133,9 @@ def _configure(config: Any, saved: SavedModel, settings: Settings, tuned: bool) 
 def _place_operators(config: Any, saved: SavedModel) -> None:
     """Give oneDNN all the operators that it computes as Paddle does."""
     program = saved.program
+    if program.operators & {"leaky_relu", "1.leaky_relu"}:  # Fusing it crashes Paddle 3.3.
+        for name in ("conv_activation_onednn_fuse_pass", "conv_activation_mkldnn_fuse_pass"):
+            config.delete_pass(name)
     if saved.is_json:
         if program.unlike or (program.resizes and compat.ONEDNN_FAILS_ON_JSON_RESIZE):
             config.delete_pass("onednn_placement_pass")  # Fused convolutions stay on oneDNN.

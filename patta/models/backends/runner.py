@@ -15,7 +15,8 @@ from ...arrays import Array, compat
 from ...arrays.compat import paddle
 from ..files import SavedModel
 from . import onednn
-from .predictor import TOLERANCE, Predictor, Settings
+from .predictor import TOLERANCE, Predictor
+from .settings import Settings
 
 Path = Callable[[Sequence[Array]], list[Array]]
 
@@ -39,6 +40,10 @@ class Runner:
         self.level = TUNED
         self.path: Path | None = None
         self._settle(lambda path: None, None)
+
+    @property
+    def backend(self) -> str:
+        return "jit" if self.level == EAGER else "inference"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self.saved, self.settings)

@@ -1,0 +1,61 @@
+"""Where and how a model is asked to run."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+import cv2
+
+from ...arrays.compat import paddle
+from ...support import checks
+
+PRECISIONS = ("fp32", "bf16", "fp16")
+
+
+@dataclass(frozen=True)
+class Settings:
+    gpu: int | None
+    threads: int
+    precision: str
+    backend: str = "auto"
+
+    @classmethod
+    def of(
+        cls, device: str | None, threads: int | None, precision: str, backend: str = "auto"
+    ) -> Settings:
+        gpu = _gpu_of(paddle.get_device() if device is None else device)
+        checks.choice("precision", precision, PRECISIONS)
+        if precision == "fp16" and gpu is None:
+            raise ValueError('precision="fp16" needs a GPU. On a CPU, use "bf16" or "fp32".')
+        if precision == "bf16" and (gpu is not None or not has_bf16()):
+            raise ValueError('precision="bf16" needs a CPU with AVX-512 BF16. Use "fp32".')
+        if backend == "openvino" and gpu is not None:
+            raise ValueError('backend="openvino" runs on the CPU, so it needs device="cpu".')
+        cores = usable_cores() if threads is None else checks.whole("threads", threads, 1, 1024)
+        return cls(gpu, cores, precision, backend)
+
+
+def _gpu_of(device: str) -> int | None:
+    """A bare "gpu" is the one that Paddle uses, or else the one that its launcher selected."""
+    if not isinstance(device, str) or not re.fullmatch(r"cpu|gpu(:\d+)?", device):
+        raise ValueError(f'device must be "cpu", "gpu" or such as "gpu:1", not {device!r}.')
+    if device == "cpu":
+        return None
+    named = paddle.get_device() if device == "gpu" else device
+    gpu = int(named[4:]) if named.startswith("gpu:") else paddle.distributed.ParallelEnv().device_id
+    count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    if gpu >= count:
+        raise ValueError(f"device={device!r} is not there: this Paddle sees {count} GPU(s).")
+    return gpu
+
+
+def usable_cores() -> int:
+    """OpenCV knows the container's quota; the affinity may have changed since it looked."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cv2.getNumberOfCPUs(), allowed or 1))
+
+
+def has_bf16() -> bool:
+    return bool(paddle.base.core.supports_bfloat16_fast_performance())
