@@ -19,6 +19,7 @@ setup(
     install_requires=[
         "numpy>=1.21",
         "opencv-python-headless>=4.6",
+        "shapely>=2",
         # Reports and policy files
         "jinja2",
         "matplotlib>=3.7",

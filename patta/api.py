@@ -4,9 +4,13 @@ from . import aliases, base, functional, transforms
 from .analysis.evaluation import evaluate
 from .analysis.report import Report
 from .analysis.tuning import tune
+from .engine.ensemble import Ensemble
 from .engine.tiling import Tiled
 from .kinds.boxes import Boxes
-from .kinds.outputs import Heatmap, Keypoints, Label, Mask
+from .kinds.heatmap import Heatmap
+from .kinds.keypoints import Keypoints
+from .kinds.label import Label
+from .kinds.mask import Mask
 from .merging.confidence import Prediction
 from .models.calls import PerSample, Spatial
 from .models.live import accelerate
@@ -28,6 +32,7 @@ __all__ = [
     "ClassificationTTAWrapper",
     "Compose",
     "DetectionTTAWrapper",
+    "Ensemble",
     "Heatmap",
     "Keypoints",
     "KeypointsTTAWrapper",

@@ -1,14 +1,21 @@
-"""What users build on: the base classes of transforms, and the parts of a hand-written loop."""
+"""What users build on: the base classes of transforms and kinds, and the parts of a loop."""
 
+from .kinds.kind import Bound, Output
+from .kinds.maps import BoundMap
+from .policies.custom import BaseTransform, DualTransform, ImageOnlyTransform
 from .policies.manual import Merger, Transformer
 from .policies.policy import Compose
-from .transforms.custom import BaseTransform, DualTransform, ImageOnlyTransform
+from .views.routes import Undone
 
 __all__ = [
     "BaseTransform",
+    "Bound",
+    "BoundMap",
     "Compose",
     "DualTransform",
     "ImageOnlyTransform",
     "Merger",
+    "Output",
     "Transformer",
+    "Undone",
 ]

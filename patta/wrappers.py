@@ -3,33 +3,29 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
-import numpy as np
-
-from . import arrays
 from .arrays.compat import paddle
-from .engine import early_exit as exits
-from .engine.loop import Engine, Pass, plan
-from .engine.tiling import Tiled
+from .engine.early_exit import DEFAULT_THRESHOLD
+from .engine.plan import Notes, Plan
 from .kinds.boxes import Boxes
-from .kinds.outputs import Key, Keypoints, Label, Mask, Memo, Output, Pairs
-from .merging.confidence import Prediction, Spread
-from .merging.merge import MergeMode, check_mode, check_weights
-from .merging.scores import Activation, check_activation
-from .models import interface as models
-from .models.calls import DATA_FORMATS, Call
-from .models.interface import Model
-from .policies.policy import as_policy
+from .kinds.keypoints import Keypoints
+from .kinds.kind import Key, Output, Pairs
+from .kinds.label import Label
+from .kinds.mask import Mask
+from .kinds.outputs import Kinds, Outputs
+from .merging.confidence import Prediction
+from .merging.merge import MODES, MergeMode, check_weights, takes_weights
+from .merging.scores import Activation, Threshold, check_activation
+from .models.calls import DATA_FORMATS, Images
+from .models.interface import Adapter, ArrayLayer, Model, ModelLike, Native, adapt
+from .models.layers import layers_of
+from .policies.policy import PolicyLike, as_policy
 from .support import checks
 
-if TYPE_CHECKING:
-    from .analysis.tuning import Tuning
 
-
-class TTAWrapper(paddle.nn.Layer):
+class TTAWrapper(Native):
     """Test-time augmentation for any model.
 
     >>> import paddle, patta as tta
@@ -40,15 +36,32 @@ class TTAWrapper(paddle.nn.Layer):
     >>> list(wrapper(paddle.ones([1, 3, 4, 6]))["mask"].shape)
     [1, 3, 4, 6]
 
-    `outputs` is one kind, a list of kinds by position or a dict of kinds by key, and the result has
-    the same structure. Arguments after the image go to the model.
+    Arguments after the image go to the model. Each option below is an attribute, and setting it
+    changes the next call.
+
+    Args:
+        model: A Layer, a function, a `paddle.Model`, or such as `load_model` returns.
+        transforms: A policy, a transform, or a list of those to compose.
+        outputs: One kind, a list of kinds by position or a dict of kinds by key. The result has
+            the same structure.
+        merge_mode: "mean", "gmean", "sum", "max", "min", "tsharpen", "vote" or a function of the
+            stacked views; for boxes "wbf" or "nms". A kind's own mode comes first.
+        weights: One for each view. A view of weight 0 is not run.
+        activation: "softmax", "sigmoid" or a function, for each view's scores. It is not applied
+            to a saved model that already ends in it.
+        early_exit: Stop showing views of an image once its class is clear. A higher number than
+            0.8 is more careful.
+        pad_to_multiple: Pad each view below and to the right until its sides divide by this.
+        data_format: "NHWC" if images have their channels last.
+        max_batch: The most images in one call of the model.
+        differentiable: Keep the graph, for gradients.
     """
 
     def __init__(
         self,
-        model: Model,
-        transforms: Any,
-        outputs: Output | Sequence[Output | None] | Mapping[Any, Output],
+        model: ModelLike,
+        transforms: PolicyLike,
+        outputs: Kinds,
         *,
         merge_mode: MergeMode = "mean",
         weights: Iterable[float] | None = None,
@@ -60,22 +73,24 @@ class TTAWrapper(paddle.nn.Layer):
         differentiable: bool = False,
     ) -> None:
         super().__init__()
-        self.model = models.check_callable(model)
-        self.outputs = outputs
-        self.merge_mode = check_mode(merge_mode)
-        self.activation = check_activation(activation)
-        self.kinds = [
-            (k, kind.with_defaults(merge_mode, activation)) for k, kind in _keyed(outputs)
-        ]
-        self.pad_to_multiple = checks.whole("pad_to_multiple", pad_to_multiple)
-        self.data_format = checks.choice("data_format", data_format, DATA_FORMATS)
-        self.max_batch = None if max_batch is None else checks.whole("max_batch", max_batch)
-        self.differentiable = self._check_differentiable(differentiable)
+        self.model = model.network if isinstance(model, paddle.Model) else model
+        self.outputs, self.merge_mode, self.activation = outputs, merge_mode, activation
+        self.pad_to_multiple, self.data_format = pad_to_multiple, data_format
+        self.max_batch, self.differentiable = max_batch, differentiable
         self._adopt(transforms, weights, early_exit)
+
+    def _adopt(
+        self, transforms: PolicyLike, weights: Iterable[float] | None, early_exit: bool | float
+    ) -> None:
+        self.transforms, self.early_exit = as_policy(transforms), early_exit
+        self.weights = None if weights is None else check_weights(weights, [])
+        self.tuning: Any = None  # How the views were judged, if `tune` chose them.
+        self._notes = Notes()
+        plan_of(self).looks  # noqa: B018  A bad option fails now, and not at the first call.
 
     def with_views(
         self,
-        transforms: Any,
+        transforms: PolicyLike,
         *,
         weights: Iterable[float] | None = None,
         early_exit: bool | float = False,
@@ -87,207 +102,248 @@ class TTAWrapper(paddle.nn.Layer):
         other._adopt(transforms, weights, early_exit)
         return other
 
-    def _adopt(
-        self, transforms: Any, weights: Iterable[float] | None, early_exit: bool | float
-    ) -> None:
-        self.transforms = as_policy(transforms)
-        self.weights = None if weights is None else self._check_weights(weights)
-        self.early_exit = self._check_early_exit(early_exit)
-        self.tuning: Tuning | None = None  # How the views were judged, if `tune` chose them.
-        views = self.transforms.views
-        self.tasks = plan(views, self.weights or [1] * len(views), self.pad_to_multiple)
-        for task in self.tasks:
-            for _, kind in self.kinds:
-                kind.check(task.view)
+    def forward(self, image: Images, *args: object, **kwargs: object) -> Any:
+        plan = plan_of(self)
+        return plan.result(plan.call(image, args, kwargs))
 
-    def _check_weights(self, weights: Iterable[float]) -> list[float]:
-        values = check_weights(weights, [kind.merge_mode for _, kind in self.kinds])
-        if len(values) != len(self.transforms):
-            raise ValueError(f"weights has {len(values)} values, for this {self.transforms}")
-        return values
-
-    def _check_early_exit(self, early_exit: bool | float) -> float | None:
-        if early_exit is False or early_exit is None:
-            return None
-        (_, kind), *others = self.kinds
-        if others or not isinstance(kind, Label) or kind.merge_mode != "mean":
-            raise ValueError('early_exit needs a single Label output with merge_mode="mean".')
-        threshold = exits.DEFAULT_THRESHOLD if early_exit is True else early_exit
-        return checks.number("early_exit", threshold, low=0)
-
-    def _check_differentiable(self, differentiable: bool) -> bool:
-        for layer in models.layers_of(self.model) if differentiable else ():
-            if isinstance(layer, models.ArrayLayer):
-                raise ValueError(
-                    f"differentiable=True needs gradients, which {type(layer).__name__} does not "
-                    'keep. Use the live Layer itself, or load_model(path, backend="jit").'
-                )
-        return bool(differentiable)
-
-    def forward(self, image: Any, *args: Any, **kwargs: Any) -> Any:
-        with self.passes(image, *args, **kwargs) as (stream, memos):
-            merges = [kind.merger(memo) for (_, kind), memo in zip(self.kinds, memos)]
-            for done in stream:
-                _feed(merges, done)
-            return self._arrange([merge.result() for merge in merges], memos, image)
-
-    def predict(self, image: Any, *args: Any, **kwargs: Any) -> Prediction:
+    def predict(self, image: Images, *args: object, **kwargs: object) -> Prediction:
         """The merged result, with how far the views disagree about it."""
-        if any(isinstance(kind, Boxes) for _, kind in self.kinds):
-            raise ValueError("predict does not measure Boxes: their fused scores show agreement.")
-        with self.passes(image, *args, **kwargs) as (stream, memos):
-            merges = [kind.merger(memo) for (_, kind), memo in zip(self.kinds, memos)]
-            spreads = [Spread(kind.classes if kind.has_classes else None) for _, kind in self.kinds]
-            used: Any = 0
-            for done in stream:
-                _feed(merges, done)
-                _feed(spreads, done)
-                x, seen = done.outputs[0]
-                exited = self.early_exit is not None and seen is not None
-                used = used + (
-                    arrays.to_numpy(seen).ravel() if exited else np.ones(len(x), "int64")
-                )
-            values = [merge.result() for merge in merges]
-            std, entropy, agreement = zip(*map(Spread.measures, spreads, merges, values))
-            return Prediction(
-                self._arrange(values, memos, image),
-                self._arrange(std, memos, image),
-                self._arrange(entropy, memos, image, per_class=False),
-                self._arrange(agreement, memos, image, per_class=False),
-                arrays.tensor(used),
-            )
+        plan = plan_of(self)
+        return plan.prediction(plan.call(image, args, kwargs))
 
-    @contextmanager
-    def passes(
-        self, image: Any, *args: Any, **kwargs: Any
-    ) -> Iterator[tuple[Iterator[Pass], Sequence[Memo]]]:
-        """The stream of undone outputs, and what each kind notes down while it runs."""
-        with self.running(image, *args, **kwargs) as (engine, call):
-            if self.early_exit is None:
-                yield engine.run(call, self.tasks), engine.memos
-            else:
-                yield exits.until_settled(engine, call, self.tasks, self.early_exit), engine.memos
-
-    @contextmanager
-    def running(self, image: Any, *args: Any, **kwargs: Any) -> Iterator[tuple[Engine, Call]]:
-        """An engine that is ready to show any views of this input to the model."""
-        keeps_graph = self.differentiable and paddle.is_grad_enabled()
-        with models.evaluating(self.model, keeps_graph):
-            call = Call.of(self.model, image, args, kwargs, self.data_format)
-            memos: list[Memo] = [{} for _ in self.kinds]
-            for (_, kind), memo in zip(self.kinds, memos):
-                call = kind.prepare(call, memo)
-            yield Engine(self.kinds, memos, self.max_batch), call
-
-    def _arrange(
-        self, values: Sequence[Any], memos: Sequence[Memo], image: Any, per_class: bool = True
-    ) -> Any:
-        """One value for each kind, as tensors in the structure of `outputs`."""
-        like = image if arrays.is_array(image) else None
-        results = {}
-        for (key, kind), x, memo in zip(self.kinds, values, memos):
-            if x is not None:
-                x = kind.finish(x, memo) if per_class else kind.finish_measure(x, memo)
-            results[key] = arrays.tensor(x, like)
-        if isinstance(self.outputs, Output):
-            return results[None]
-        if isinstance(self.outputs, Mapping):
-            return results
-        listed = [results.get(position) for position in range(len(self.outputs))]
-        return tuple(listed) if isinstance(self.outputs, tuple) else listed
+    def _interface(self) -> Model:
+        has_own_code = type(self).forward is not TTAWrapper.forward
+        return Adapter(self, takes_markers=True) if has_own_code else plan_of(self)
 
 
-def _feed(consumers: Sequence[Any], done: Pass) -> None:
-    for consumer, (x, seen) in zip(consumers, done.outputs):
-        consumer.add(x, done.task.weight, seen, done.task.places)
-
-
-def _keyed(outputs: Any) -> list[tuple[Key, Output]]:
-    if isinstance(outputs, (list, tuple)):
-        outputs = {position: kind for position, kind in enumerate(outputs) if kind is not None}
-    pairs: Any = list(outputs.items()) if isinstance(outputs, Mapping) else [(None, outputs)]
-    if not pairs or not all(isinstance(kind, Output) for _, kind in pairs):
+def plan_of(wrapper: TTAWrapper) -> Plan:
+    """A wrapper's options as they are now, checked."""
+    if not isinstance(wrapper, TTAWrapper):
         raise TypeError(
-            "outputs must be a kind such as Mask(), or a list or dict of kinds such as "
-            f'{{"mask": Mask(), "label": Label()}}, not {outputs!r}.'
+            f"wrapper must be a TTA wrapper, not {type(wrapper).__name__}. Wrap the model "
+            "first, as in ClassificationTTAWrapper(model, transforms)."
         )
-    return pairs
+    model, policy = adapt(wrapper.model), as_policy(wrapper.transforms)
+    outputs, mode = Outputs.of(wrapper.outputs), wrapper.merge_mode
+    if not callable(mode):
+        known = [*MODES, *(name for kind in outputs.kinds for name in kind.modes)]
+        checks.choice("merge_mode", mode, dict.fromkeys(known))
+    outputs = outputs.with_defaults(mode, check_activation(wrapper.activation))
+    weights: list[float] = [1] * len(policy)
+    if wrapper.weights is not None:
+        weights = check_weights(wrapper.weights, [kind.merge_mode for kind in outputs.kinds])
+    if len(weights) != len(policy):
+        raise ValueError(f"weights has {len(weights)} values, for this {policy}")
+    layout = checks.choice("data_format", wrapper.data_format, DATA_FORMATS)
+    plan = Plan(
+        model,
+        outputs,
+        policy.views,
+        weights,
+        checks.whole("pad_to_multiple", wrapper.pad_to_multiple),
+        _exit_threshold(wrapper.early_exit, outputs),
+        layout.endswith("C") or model.channels_last,
+        None if wrapper.max_batch is None else checks.whole("max_batch", wrapper.max_batch),
+        bool(wrapper.differentiable),
+        wrapper._notes,
+    )
+    if len({member.share for member in plan.ensemble} - {0}) > 1:
+        for kind in (kind for kind in outputs.kinds if not takes_weights(kind.merge_mode)):
+            raise ValueError(f"An ensemble's weights have no meaning with {kind!r}.")
+    for layer in layers_of(wrapper.model) if plan.differentiable else ():
+        if isinstance(layer, ArrayLayer):
+            raise ValueError(
+                f"differentiable=True needs gradients, which {type(layer).__name__} does not "
+                'keep. Use the live Layer itself, or load_model(path, backend="jit").'
+            )
+    return plan
 
 
-def _under(key: Key, kind: Output) -> Output | dict[Key, Output]:
+def _exit_threshold(early_exit: bool | float | None, outputs: Outputs) -> float | None:
+    if early_exit is False or early_exit is None:
+        return None
+    kind, *others = outputs.kinds
+    if others or not kind.of_whole_image or kind.merge_mode != "mean":
+        raise ValueError('early_exit needs a single Label output with merge_mode="mean".')
+    return checks.number("early_exit", DEFAULT_THRESHOLD if early_exit is True else early_exit, 0)
+
+
+def _under(key: Key, kind: Output) -> Kinds:
     return kind if key is None else {key: kind}
 
 
 class SegmentationTTAWrapper(TTAWrapper):
-    """For a model that returns a mask. Takes the keyword options of `TTAWrapper`."""
+    """For a model that returns a mask; see `Mask`.
+
+    `output_mask_key` picks one of the model's outputs, and makes the result `{key: value}`.
+    `flip_pairs` are the classes that a mirror swaps. With `multi_label`, each class is a yes or no
+    of its own, and is there above `threshold`. `channels_last` says where the mask's classes lie.
+    The other options are those of `TTAWrapper`.
+    """
 
     def __init__(
         self,
-        model: Model,
-        transforms: Any,
+        model: ModelLike,
+        transforms: PolicyLike,
         merge_mode: MergeMode = "mean",
         output_mask_key: Key = None,
         *,
         flip_pairs: Pairs | None = None,
-        **options: Any,
+        multi_label: bool = False,
+        threshold: Threshold = 0.5,
+        channels_last: bool | None = None,
+        weights: Iterable[float] | None = None,
+        activation: Activation = None,
+        early_exit: bool | float = False,
+        pad_to_multiple: int = 1,
+        data_format: str = "NCHW",
+        max_batch: int | None = None,
+        differentiable: bool = False,
     ) -> None:
-        outputs = _under(output_mask_key, Mask(flip_pairs=flip_pairs))
-        super().__init__(model, transforms, outputs, merge_mode=merge_mode, **options)
+        kind = Mask(
+            flip_pairs=flip_pairs,
+            multi_label=multi_label,
+            threshold=threshold,
+            channels_last=channels_last,
+        )
+        super().__init__(
+            model,
+            transforms,
+            _under(output_mask_key, kind),
+            merge_mode=merge_mode,
+            weights=weights,
+            activation=activation,
+            early_exit=early_exit,
+            pad_to_multiple=pad_to_multiple,
+            data_format=data_format,
+            max_batch=max_batch,
+            differentiable=differentiable,
+        )
 
 
 class ClassificationTTAWrapper(TTAWrapper):
-    """For a model that returns class scores. Takes the keyword options of `TTAWrapper`."""
+    """For a model that returns class scores; see `Label`.
+
+    `output_label_key` picks one of the model's outputs, and makes the result `{key: value}`.
+    `flip_pairs` are the classes that a mirror swaps. With `multi_label`, each class is a yes or no
+    of its own, and is there above `threshold`.
+    The other options are those of `TTAWrapper`.
+    """
 
     def __init__(
         self,
-        model: Model,
-        transforms: Any,
+        model: ModelLike,
+        transforms: PolicyLike,
         merge_mode: MergeMode = "mean",
         output_label_key: Key = None,
         *,
         flip_pairs: Pairs | None = None,
-        **options: Any,
+        multi_label: bool = False,
+        threshold: Threshold = 0.5,
+        weights: Iterable[float] | None = None,
+        activation: Activation = None,
+        early_exit: bool | float = False,
+        pad_to_multiple: int = 1,
+        data_format: str = "NCHW",
+        max_batch: int | None = None,
+        differentiable: bool = False,
     ) -> None:
-        outputs = _under(output_label_key, Label(flip_pairs=flip_pairs))
-        super().__init__(model, transforms, outputs, merge_mode=merge_mode, **options)
+        kind = Label(flip_pairs=flip_pairs, multi_label=multi_label, threshold=threshold)
+        super().__init__(
+            model,
+            transforms,
+            _under(output_label_key, kind),
+            merge_mode=merge_mode,
+            weights=weights,
+            activation=activation,
+            early_exit=early_exit,
+            pad_to_multiple=pad_to_multiple,
+            data_format=data_format,
+            max_batch=max_batch,
+            differentiable=differentiable,
+        )
 
 
 class KeypointsTTAWrapper(TTAWrapper):
-    """For a model that returns points; see `Keypoints`. Takes the options of `TTAWrapper`."""
+    """For a model that returns points; see `Keypoints`.
+
+    `output_keypoints_key` picks one of the model's outputs, and makes the result `{key: value}`.
+    Points are in pixels, or in 0..1 if `scaled`. With `pixel_centers`, 0 is a pixel's centre.
+    `flip_pairs` are the points that a mirror swaps.
+    The other options are those of `TTAWrapper`.
+    """
 
     def __init__(
         self,
-        model: Model,
-        transforms: Any,
+        model: ModelLike,
+        transforms: PolicyLike,
         merge_mode: MergeMode = "mean",
         output_keypoints_key: Key = None,
         scaled: bool = False,
         *,
         flip_pairs: Pairs | None = None,
         pixel_centers: bool = False,
-        **options: Any,
+        weights: Iterable[float] | None = None,
+        activation: Activation = None,
+        early_exit: bool | float = False,
+        pad_to_multiple: int = 1,
+        data_format: str = "NCHW",
+        max_batch: int | None = None,
+        differentiable: bool = False,
     ) -> None:
-        kind = Keypoints(scaled=scaled, flip_pairs=flip_pairs, pixel_centers=pixel_centers)
-        outputs = _under(output_keypoints_key, kind)
-        super().__init__(model, transforms, outputs, merge_mode=merge_mode, **options)
+        kind = Keypoints(flip_pairs=flip_pairs, scaled=scaled, pixel_centers=pixel_centers)
+        super().__init__(
+            model,
+            transforms,
+            _under(output_keypoints_key, kind),
+            merge_mode=merge_mode,
+            weights=weights,
+            activation=activation,
+            early_exit=early_exit,
+            pad_to_multiple=pad_to_multiple,
+            data_format=data_format,
+            max_batch=max_batch,
+            differentiable=differentiable,
+        )
 
 
 class DetectionTTAWrapper(TTAWrapper):
-    """For a detector; see `Boxes`. Returns one `[N, 6]` NumPy array per image, best box first."""
+    """For a detector; see `Boxes`. It returns one `[N, 6]` NumPy array per image, best box first.
+
+    `output_boxes_key` picks one of the model's outputs, and makes the result `{key: value}`.
+    Boxes of different views that overlap by more than `iou_threshold` become one.
+    `flip_pairs` are the classes that a mirror swaps.
+    The other options are those of `TTAWrapper`.
+    """
 
     def __init__(
         self,
-        model: Model,
-        transforms: Any,
-        merge_mode: str = "wbf",
+        model: ModelLike,
+        transforms: PolicyLike,
+        merge_mode: MergeMode = "wbf",
         output_boxes_key: Key = None,
         *,
-        iou_threshold: float = 0.55,
         flip_pairs: Pairs | None = None,
-        **options: Any,
+        iou_threshold: float = 0.55,
+        weights: Iterable[float] | None = None,
+        activation: Activation = None,
+        early_exit: bool | float = False,
+        pad_to_multiple: int = 1,
+        data_format: str = "NCHW",
+        max_batch: int | None = None,
+        differentiable: bool = False,
     ) -> None:
-        kind = Boxes(merge_mode=merge_mode, iou_threshold=iou_threshold, flip_pairs=flip_pairs)
-        outputs = _under(output_boxes_key, kind)
-        if isinstance(model, Tiled) and model.outputs is None:
-            model = model.for_boxes(outputs)
-        super().__init__(model, transforms, outputs, **options)
+        kind = Boxes(flip_pairs=flip_pairs, iou_threshold=iou_threshold)
+        super().__init__(
+            model,
+            transforms,
+            _under(output_boxes_key, kind),
+            merge_mode=merge_mode,
+            weights=weights,
+            activation=activation,
+            early_exit=early_exit,
+            pad_to_multiple=pad_to_multiple,
+            data_format=data_format,
+            max_batch=max_batch,
+            differentiable=differentiable,
+        )

@@ -374,7 +374,9 @@ def test_one_of_several_outputs_and_a_single_image():
 def test_boxes_of_a_paddledetection_dict_are_scored_in_the_original_image():
     inputs = {"image": noise(5, 3, 40, 40), "scale_factor": np.full((5, 2), 2, "float32")}
     box = np.float32([[1, 0.9, 10, 4, 30, 20]])
-    wrapper = tta.DetectionTTAWrapper(lambda x: [box] * len(x["image"]), tta.HorizontalFlip())
+    wrapper = tta.DetectionTTAWrapper(
+        lambda x: [box / [1, 1, *by, *by] for by in x["scale_factor"].numpy()], tta.HorizontalFlip()
+    )
     data = [(inputs, [[[1, 5, 2, 15, 10], [-1, 0, 0, 0, 0]]] * 5)]
     report = tta.evaluate(wrapper, data)
     close([report.baseline, report.score, tta.tune(wrapper, data).tuning.score], [1, 1, 1])

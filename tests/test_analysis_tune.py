@@ -33,7 +33,7 @@ def test_the_useful_views_are_found_in_one_run_of_each(options):
     assert [name for name, _ in tuned.tuning.views] == ["plain", "VerticalFlip"]
     assert tta.evaluate(tuned, [corners([0.7, 9, 0.7, 9], seed=1)]).verdict == "helps"
     assert type(tuned) is type(wrapper)
-    assert (len(wrapper.tasks), wrapper.tuning) == (4, None)
+    assert (len(wrapper.transforms), wrapper.tuning) == (4, None)
     assert "VerticalFlip" in str(tuned.tuning)
 
 
@@ -110,7 +110,7 @@ def test_with_views_shares_the_model_and_nothing_else():
     wrapper = classifier(Classifier(), weights=[1, 2, 3, 4])
     other = wrapper.with_views(tta.HorizontalFlip())
     assert other.model is wrapper.model
-    assert (len(other.tasks), other.weights) == (2, None)
+    assert (len(other.transforms), other.weights) == (2, None)
     other.model = Classifier()
     assert other.model is not wrapper.model
 

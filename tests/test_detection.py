@@ -3,7 +3,7 @@ import numpy as np
 import paddle
 import pytest
 from ensemble_boxes import nms, weighted_boxes_fusion
-from support import close, noise
+from support import close, noise, save
 
 import patta as tta
 from patta import DetectionTTAWrapper as Detect
@@ -82,7 +82,7 @@ def test_a_view_that_could_see_a_box_and_did_not_counts_against_it():
     close(Detect(replay(box, []), FLIP)(noise(1, 1, 8, 8))[0], [[0, 0.4, 1, 1, 3, 3]])
     close(Detect(replay(box, []), tta.Zoom([4]))(noise(1, 1, 16, 16))[0], [box])
     twice = Detect(replay([box, box], box), tta.Add([1]), weights=[5, 1])(noise(1, 1, 8, 8))
-    close(twice[0], [box])
+    close(twice[0], [box, [0, 0.8 * 5 / 6, *box[2:]]])
 
 
 def test_a_single_view_gives_the_models_own_boxes():
@@ -92,11 +92,11 @@ def test_a_single_view_gives_the_models_own_boxes():
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(("mode", "oracle"), [("wbf", weighted_boxes_fusion), ("nms", nms)])
-def test_fusion_equals_ensemble_boxes(mode, oracle, seed):
+def test_on_objects_that_stand_apart_fusion_equals_ensemble_boxes(mode, oracle, seed):
     rng = np.random.default_rng(seed)
-    corners = rng.uniform(5, 70, (60, 2))
+    corners = 5.0 + 90 * np.indices((6, 10)).reshape(2, -1).T
     objects = np.c_[
-        rng.integers(0, 3, 60), np.zeros(60), corners, corners + rng.uniform(8, 25, (60, 2))
+        rng.integers(0, 3, 60), np.zeros(60), corners, corners + rng.uniform(35, 80, (60, 2))
     ]
     views = [
         (objects + np.c_[np.zeros(60), rng.uniform(0.05, 1, 60), rng.uniform(-2, 2, (60, 4))])[
@@ -104,10 +104,10 @@ def test_fusion_equals_ensemble_boxes(mode, oracle, seed):
         ]
         for _ in range(4)
     ]
-    (found,) = Detect(replay(*views), tta.Add([1, 2, 3]), mode)(noise(1, 1, 100, 100))
-    columns = ([v[:, 2:] / 100 for v in views], [v[:, 1] for v in views], [v[:, 0] for v in views])
+    (found,) = Detect(replay(*views), tta.Add([1, 2, 3]), mode)(noise(1, 1, 1000, 1000))
+    columns = ([v[:, 2:] / 1000 for v in views], [v[:, 1] for v in views], [v[:, 0] for v in views])
     boxes, scores, labels = oracle(*columns, iou_thr=0.55)
-    close(found, np.c_[labels, scores, boxes * 100][np.argsort(-scores)], atol=1e-3)
+    close(found, np.c_[labels, scores, boxes * 1000][np.argsort(-scores)], atol=1e-3)
 
 
 def paddle_detector(image, im_shape, scale_factor):
@@ -179,3 +179,81 @@ def test_what_boxes_refuse():
         Detect(replay([1, 2, 5, 6, 0.9, 0]), FLIP)(noise(1, 1, 8, 8))
     with pytest.raises(ValueError, match="each of the 2 images"):
         Detect(replay([]), FLIP)(noise(2, 1, 8, 8))
+
+
+@pytest.mark.parametrize("mode", ["wbf", "nms"])
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        [[0, 0.99, 10, 10, 30, 30], [0, 0.01, 11, 10, 30, 30], [0, 0.01, 10, 11, 30, 30]],
+        [[0, 0.9, 10, 10, 30, 30], [0, 0.8, 15, 10, 35, 30]],
+    ],
+    ids=["near copies", "two people"],
+)
+def test_views_and_tiles_that_agree_change_nothing(boxes, mode):
+    close(
+        Detect(replay(boxes, boxes[::-1]), tta.Add([1]), mode)(noise(1, 1, 40, 40))[0][:2],
+        boxes[:2],
+    )
+    moved = np.subtract(boxes, [0, 0, 8, 0, 8, 0])
+    (found,) = Detect(tta.Tiled(replay(boxes, moved), 40, 32), [], mode)(noise(1, 1, 40, 48))
+    close(found, boxes)
+
+
+def test_neighbours_keep_their_places_when_the_views_rank_them_differently():
+    left, right = [10, 10, 30, 30], [15, 10, 35, 30]
+    model = replay([[0, 0.9, *left], [0, 0.8, *right]], [[0, 0.88, *right], [0, 0.84, *left]])
+    close(
+        Detect(model, tta.Add([1]))(noise(1, 1, 40, 40))[0], [[0, 0.87, *left], [0, 0.84, *right]]
+    )
+
+
+def test_neighbours_that_a_tile_cuts_stay_two():
+    people = np.array([[0, 0.9, 5, 10, 55, 30], [0, 0.8, 5, 14, 55, 34]])
+    seen = [np.c_[people[:, :2], (people[:, 2:] - [x, 0, x, 0]).clip(0, 40)] for x in (0, 20)]
+    close(tta.Tiled(replay(*seen), 40, 20, outputs=tta.Boxes())(noise(1, 1, 40, 60))[0], people)
+
+
+def test_the_row_that_an_r_cnn_gives_for_no_box():
+    assert Detect(replay([0, 0, 0, 0, 1, 1]), [])(noise(1, 1, 8, 8))[0].shape == (0, 6)
+
+
+def test_the_plain_view_is_called_as_paddle_detections_deploy_code_calls_it():
+    calls = []
+
+    def noting(image, im_shape, scale_factor):
+        calls.append((image.numpy(), im_shape.tolist(), scale_factor.tolist()))
+        return [[]]
+
+    x = noise(1, 1, 20, 40)
+    Detect(noting, FLIP, pad_to_multiple=32)(x, np.float32([[20, 40]]), np.float32([[2, 4]]))
+    close(calls[0][0], np.pad(x, [(0, 0), (0, 0), (0, 12), (0, 24)]))
+    assert [call[1:] for call in calls] == [([[20, 40]], [[2, 4]]), ([[20, 40]], [[1, 1]])]
+
+
+class WithoutImShape(paddle.nn.Layer):
+    """As PP-YOLOE and PicoDet are exported."""
+
+    def forward(self, image, scale_factor):
+        one = image.mean([1, 2, 3]) * 0 + 1
+        x, y = one / scale_factor[:, 1], one / scale_factor[:, 0]
+        return paddle.stack([one, one / 2, 4 * x, 2 * y, 12 * x, 6 * y], 1), one.astype("int32")
+
+
+def test_an_input_that_an_export_lacks_is_left_out(tmp_path):
+    shapes, names = ([None, 1, None, None], [None, 2]), ["image", "scale_factor"]
+    wrapper = Detect(
+        tta.load_model(save(WithoutImShape(), tmp_path / "m", *shapes, names=names)), FLIP
+    )
+    extras = {"im_shape": np.float32([[8, 16]]), "scale_factor": np.float32([[2, 4]])}
+    x = noise(1, 1, 8, 16)
+    for found in (wrapper(x, **extras), wrapper({"image": x, **extras})):
+        close(found[0], [[1, 0.5, 1, 1, 3, 3]])
+
+
+def test_a_mask_for_each_object_is_no_mask():
+    def mask_rcnn(x):
+        return np.float32([[0, 0.9, 1, 1, 3, 3]] * 2), np.int32([2]), np.ones((2, 8, 8), "int32")
+
+    with pytest.raises(ValueError, match="A mask for each object"):
+        tta.TTAWrapper(mask_rcnn, FLIP, [tta.Boxes(), None, tta.Mask()])(noise(1, 1, 8, 8))

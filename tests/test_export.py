@@ -160,3 +160,33 @@ def test_what_is_no_graph_is_refused_by_name(tmp_path, build, name):
     with pytest.raises(ValueError, match=name):
         tta.export(build(), tmp_path / "tta", FREE)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("build", "bad"),
+    [
+        (lambda: Classify(Classifier(), aliases.five_crop_transform(32, 32)), noise(1, 3, 24, 24)),
+        (lambda: Segment(SegNet(), aliases.five_crop_transform(64, 64)), noise(1, 3, 200, 200)),
+        (lambda: Segment(nn.LeakyReLU(), FLIP, "gmean"), -noise(1, 3, 8, 8)),
+    ],
+    ids=["crop too large", "gaps", "gmean of logits"],
+)
+def test_the_graph_fails_where_the_wrapper_would(tmp_path, build, bad):
+    wrapper, good = build(), smooth(1, 3, 70, 80)
+    path = tta.export(wrapper, tmp_path / "tta", FREE)
+    for model in (paddle.jit.load(str(tmp_path / "tta")), tta.load_model(path)):
+        close(model(paddle.to_tensor(good)), wrapper(good), atol=1e-3)
+        with pytest.raises(ValueError, match="shape"):
+            model(paddle.to_tensor(bad))
+
+
+class Change(SegNet):
+    def forward(self, before, after):
+        return self.body(before - 2 * after)
+
+
+def test_a_model_of_two_images(tmp_path):
+    wrapper = Segment(Change(), [D4, tta.Add([0.3])])
+    model = tta.load_model(tta.export(wrapper, tmp_path, [FREE, FREE]))
+    before, after = noise(2, 3, 10, 14), noise(2, 3, 10, 14, seed=1)
+    close(model(before, after), wrapper(before, tta.Spatial(after, image=True)))

@@ -101,7 +101,7 @@ def test_a_view_has_no_say_on_a_point_outside_it():
 def test_crops_and_votes_are_refused():
     with pytest.raises(ValueError, match="crops"):
         Locate(brightest, tta.aliases.five_crop_transform())
-    with pytest.raises(ValueError, match="needs classes"):
+    with pytest.raises(ValueError, match="does not apply to Keypoints"):
         Locate(brightest, tta.HorizontalFlip(), "vote")
 
 

@@ -36,7 +36,7 @@ def test_negative_scores_point_to_activation(mode, gradients):
         return paddle.to_tensor([[-2.0]], stop_gradient=False)
 
     wrapper = tta.ClassificationTTAWrapper(model, THREE_VIEWS, mode, differentiable=gradients)
-    with pytest.raises(ValueError, match="activation="):
+    with pytest.raises(ValueError, match='activation "softmax"'):
         wrapper(IMAGE)
 
 

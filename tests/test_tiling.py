@@ -78,3 +78,16 @@ def test_what_cannot_be_tiled():
         tta.Tiled(lambda x: x.mean([2, 3]), 8)(noise(1, 1, 9, 9))
     with pytest.raises(ValueError, match="no whole stride"):
         tta.Tiled(lambda x: x[..., 1:-1, 1:-1], 8)(noise(1, 1, 9, 9))
+
+
+def test_a_small_image_gets_only_the_padding_that_the_model_needs():
+    model, x = Recorder(), noise(1, 1, 32, 70)
+    close(tta.Tiled(model, 4000)(x), x)
+    close(tta.Tiled(model, 512)(x), x)
+    assert model.shapes == [(1, 1, 32, 96), (1, 1, 64, 128)]
+    close(tta.Tiled(lambda x: x.reshape([1, 1, 256, 256]), 256)(x), x)
+
+
+def test_a_wrapper_takes_the_layout_of_its_tiles():
+    x, tiled = noise(1, 9, 7, 3), tta.Tiled(identity, 4, data_format="NHWC")
+    close(tta.SegmentationTTAWrapper(tiled, tta.aliases.d4_transform())(x), x)

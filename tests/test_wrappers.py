@@ -95,7 +95,7 @@ def test_the_image_must_be_a_batch(shape):
 
 
 def test_an_unmarked_argument_is_untouched_and_rules_out_batching():
-    x, extra = noise(1, 1, 4, 4), noise(1, 1, 4, 4, seed=1)
+    x, extra = noise(1, 1, 4, 4), noise(1, 5)
     model = Recorder(lambda image, same, *, flag: image * (same is extra and flag))
     close(Segment(model, D4, max_batch=8)(x, extra, flag=True), x)
     assert len(model.shapes) == 8
@@ -210,3 +210,85 @@ def test_views_share_a_call_and_stay_on_the_gpu():
     close(
         result, Segment(identity, policy)(paddle.to_tensor(x, place=paddle.CPUPlace())), atol=0.02
     )
+
+
+class Hiding(paddle.nn.Layer):
+    def __init__(self, net):
+        super().__init__()
+        self.parts = [net]  # A plain list is no sublayer.
+
+    def forward(self, x):
+        return self.parts[0](x)
+
+
+@pytest.mark.parametrize(
+    "hide", [lambda net: lambda x: net(x), lambda net: lambda x: net.forward(x), Hiding]
+)
+def test_a_layer_that_the_model_only_calls_runs_in_eval_mode_too(hide):
+    net, x = SegNet(), noise(2, 3, 8, 8)
+    close(Segment(hide(net), FLIP)(x), Segment(net, FLIP)(x))
+    assert all(layer.training for layer in net.sublayers(include_self=True))
+    assert not net.body[1]._mean.numpy().any()
+    assert not hasattr(paddle.nn.Layer, "training")
+
+
+def test_a_model_may_ask_for_dropout_and_other_threads_go_on_training():
+    dropout, elsewhere, x = paddle.nn.Dropout(), paddle.nn.Dropout(), np.ones((1, 1, 9, 9), "f4")
+
+    def sampling(image):
+        dropout.train()
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(lambda: elsewhere.training).result()
+        return dropout(image)
+
+    assert set(Segment(sampling, [])(x).numpy().flat) == {0, 2}
+
+
+def test_a_paddle_model_is_a_model():
+    net, x = SegNet(), noise(1, 3, 8, 8)
+    close(Segment(paddle.Model(net), FLIP)(x), Segment(net, FLIP)(x))
+
+
+def test_a_second_image_must_be_marked():
+    before, after = noise(1, 3, 4, 6), noise(1, 3, 4, 6, seed=1)
+    wrapper = Segment(lambda before, after: after - before, [D4, tta.Multiply([3])])
+    for args, kwargs in [((after,), {}), ((), {"after": after[:, 0]}), (([after],), {})]:
+        with pytest.raises(ValueError, match=r"Spatial.*PerSample"):
+            wrapper(before, *args, **kwargs)
+    close(wrapper(before, tta.Spatial(after, image=True)), 2 * (after - before))
+    close(wrapper(before, tta.Spatial(after)), after - 2 * before)
+
+
+def test_markers_reach_a_wrapper_inside_tiles_or_another_wrapper():
+    class Doubling(Segment):
+        def forward(self, *args):
+            return 2 * super().forward(*args)
+
+    x, other = noise(1, 2, 9, 7), noise(1, 2, 9, 7, seed=1)
+    inner = Segment(lambda image, other: image + other, D4)
+    close(tta.Tiled(inner, 4)(x, tta.Spatial(other)), x + other)
+    close(Segment(inner, D4)(x, tta.Spatial(other)), x + other)
+    close(Segment(Doubling(inner.model, D4), D4)(x, tta.Spatial(other)), 2 * (x + other))
+
+
+def test_an_option_that_is_set_later_takes_effect():
+    x, wrapper = noise(1, 2, 5, 7), Segment(positional, FLIP)
+    wrapper.merge_mode = "max"
+    close(wrapper(x), Segment(positional, FLIP, "max")(x))
+    wrapper.weights = [3, 1]
+    with pytest.raises(ValueError, match="weights have no meaning"):
+        wrapper(x)
+    wrapper.merge_mode = "mean"
+    close(wrapper(x), Segment(positional, FLIP, weights=[3, 1])(x))
+
+
+def test_coverage_travels_with_an_undone_mask():
+    ones, merger = paddle.ones([1, 2, 20, 30]), tta.base.Merger()
+    for view in tta.Compose([tta.Rotate([-15, 15])]):
+        merger.append(view.deaugment_mask(view.augment_image(ones)))
+    close(merger.result, ones)
+
+
+def test_a_hook_refuses_a_keyword_that_it_does_not_know():
+    with pytest.raises(ValueError, match="Did you mean 'angle'"):
+        tta.Rotate90([90]).apply_aug_image(noise(1, 1, 2, 3), angles=90)

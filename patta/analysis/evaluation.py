@@ -10,8 +10,9 @@ import numpy as np
 
 from .. import arrays
 from ..arrays.compat import paddle
-from ..engine.loop import Engine, Task
-from ..kinds.outputs import Key
+from ..engine.looks import Look
+from ..engine.loop import Engine
+from ..kinds.kind import Key
 from ..models.calls import Call
 from ..support import checks
 from ..wrappers import TTAWrapper
@@ -64,8 +65,8 @@ def measure(
     views = [(task.view.name, task.weight) for task in (subject.plain, *subject.others)]
     found = Measurements(scorer, views, checks.number("confidence", confidence, 0.5, 0.999999))
     for index, batch in enumerate(batches.read(data, "Evaluating", progress)):
-        with paddle.no_grad(), wrapper.running(batch.images) as (engine, call):
-            cost = _measure_batch(subject, engine, call, batch, found)
+        with paddle.no_grad(), subject.plan.running(subject.plan.call(batch.images)) as engine:
+            cost = _measure_batch(subject, engine, engine.call, batch, found)
         if index == 1:  # The first batch pays for warming the model up.
             found.cost = Cost(found.cost.passes)
         found.cost = found.cost.plus(cost)
@@ -75,18 +76,18 @@ def measure(
 def _measure_batch(
     subject: Subject, engine: Engine, call: Call, batch: Batch, found: Measurements
 ) -> Cost:
-    scorer, threshold = found.scorer, subject.wrapper.early_exit
-    truth = Truth(batch.targets, subject.kind, engine.memos[subject.index], call.size)
-    merge, kept = subject.kind.merger(truth.memo), dict[Task, Any]()
+    scorer, threshold = found.scorer, subject.plan.early_exit
+    truth = Truth(batch.targets, subject.kind, engine.bounds[subject.index], call.size)
+    merge, kept = truth.bound.merger(), dict[Look, Any]()
     places = {task: place for place, task in enumerate([subject.plain, *subject.others])}
     seconds = np.zeros(len(places))
     # The baseline runs apart, so that its time is its own.
     for tasks in ([subject.plain], subject.others):
         started = time.perf_counter()
-        for done in engine.run(call, tasks):
-            task, (x, seen) = done.task, subject.output_of(done)
+        for done in engine.run(tasks):
+            task, (x, seen) = done.look, subject.output_of(done)
             if task.weight:
-                merge.add(x, task.weight, seen, task.places)
+                merge.add(x, task.weight, seen, task.slots)
             seconds[places[task]] = time.perf_counter() - started
             rows = scorer.record(x, truth, seen)
             found.add_view(places[task], rows)
@@ -95,11 +96,11 @@ def _measure_batch(
             if threshold is not None:
                 kept[task] = x
             started = time.perf_counter()
-    merged, passes = subject.result_of(merge), len(subject.wrapper.tasks) * call.batch
+    merged, passes = subject.result_of(merge), len(subject.plan.looks) * call.batch
     spent = time.perf_counter() - started + seconds[0 if subject.plain.weight else 1 :].sum()
     if threshold is not None:
-        outputs = {task: kept[task] for task in subject.wrapper.tasks}
-        merged, used = Stages.of(outputs, subject.kind.classes).exit(threshold)
+        outputs = {task: kept[task] for task in subject.plan.looks}
+        merged, used = Stages.of(outputs, truth.bound.classes).exit(threshold)
         spent, passes = spent * used.sum() / passes, int(used.sum())
     after = scorer.record(merged, truth)
 

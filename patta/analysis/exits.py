@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..engine import early_exit
-from ..engine.loop import Task
+from ..engine.looks import Look
 from ..merging.merge import Merge
 from ..merging.scores import Classes
 
@@ -22,7 +22,7 @@ class Stages(NamedTuple):
     shares: np.ndarray  # [views, 1], of the whole weight.
 
     @classmethod
-    def of(cls, outputs: Mapping[Task, np.ndarray], classes: Classes) -> Stages:
+    def of(cls, outputs: Mapping[Look, np.ndarray], classes: Classes) -> Stages:
         """`outputs` are in the plan's order."""
         tasks, merge, means = early_exit.most_useful_first(list(outputs)), Merge("mean"), []
         for task in tasks:

@@ -13,7 +13,8 @@ import numpy as np
 from .. import arrays
 from ..arrays.sizes import Size
 from ..functional.resample import resize
-from ..kinds.outputs import Heatmap, Memo, Output
+from ..kinds.heatmap import Heatmap
+from ..kinds.kind import Output
 from ..support import checks
 
 Metric = Union[str, Callable[[Any, Any], float], None]
@@ -31,7 +32,7 @@ class Truth(NamedTuple):
 
     targets: Sequence[Any]
     kind: Output
-    memo: Memo
+    bound: Any
     size: Size
 
 
@@ -203,7 +204,7 @@ class Labels(Scorer):
         if not arrays.is_float(x):
             return rows
         _require_numbers(rows)
-        truth.kind.classes.require_choice(rows, "A classification metric")
+        truth.bound.classes.require_choice(rows)
         return np.hstack([1 - rows, rows]) if rows.shape[1] == 1 else rows
 
     @staticmethod
@@ -218,7 +219,7 @@ class Labels(Scorer):
 
     @staticmethod
     def _confidence(x: np.ndarray, truth: Truth) -> np.ndarray:
-        classes = truth.kind.classes
+        classes = truth.bound.classes
         if classes.independent:
             return x.max(1)
         confidence = classes.probabilities(x).max(1)
@@ -289,7 +290,7 @@ class Masks(Scorer):
         if not arrays.is_float(x):
             ids = class_ids(resize(x, target.shape), "Integer outputs")
         else:
-            truth.kind.classes.require_choice(x, "A segmentation metric")
+            truth.bound.classes.require_choice(x)
             x = arrays.contiguous(resize(x, target.shape, "linear"))
             _require_numbers(x)
             ids = (x > 0.5).astype("int64") if x.shape[1] == 1 else arrays.argmax(x, 1)
@@ -377,4 +378,4 @@ class Custom(Averaged):
 
 def finished(x: Any, truth: Truth) -> Any:
     """An output as the wrapper returns it. Boxes are finished in place, hence the copy."""
-    return truth.kind.finish([rows.copy() for rows in x] if isinstance(x, list) else x, truth.memo)
+    return truth.bound.finish(x)

@@ -10,7 +10,7 @@ from ..arrays.compat import paddle
 from ..views.routes import Undone
 from . import batches
 from .metrics import Scorer, Truth
-from .subject import Subject, on_host
+from .subject import Subject
 
 
 class Recorded(NamedTuple):
@@ -26,23 +26,25 @@ class Recording:
         self.subject, self.file = subject, file
         self.candidates = [subject.plain, *subject.others]
         self.images = self.batches = 0
+        self.bounds: list[Any] = []
 
     def fill(self, data: Iterable[Any], scorer: Scorer, progress: bool) -> None:
         subject, places = self.subject, {task: i for i, task in enumerate(self.candidates)}
         for batch in batches.read(data, "Running the candidates", progress):
-            with paddle.no_grad(), subject.wrapper.running(batch.images) as (engine, call):
-                memo = engine.memos[subject.index]
-                for done in engine.run(call, self.candidates):
+            with paddle.no_grad(), subject.plan.running(subject.plan.call(batch.images)) as engine:
+                call, bound = engine.call, engine.bounds[subject.index]
+                for done in engine.run(self.candidates):
                     output = subject.output_of(done)
                     if (
-                        done.task is subject.plain
+                        done.look is subject.plain
                     ):  # Bad targets fail now, not after the last batch.
                         scorer.record(
-                            output.value, Truth(batch.targets, subject.kind, memo, call.size)
+                            output.value, Truth(batch.targets, subject.kind, bound, call.size)
                         )
-                    self._write((places[done.task], output))
-            notes = {key: on_host(value) for key, value in memo.items() if key != "points"}
-            self._write((batch.targets, notes, call.size, batch.start))
+                    self._write((places[done.look], output))
+            bound.context = bound.context._replace(call=None)
+            self.bounds.append(bound)
+            self._write((batch.targets, call.size, batch.start))
             self.images, self.batches = self.images + call.batch, self.batches + 1
 
     def _write(self, item: Any) -> None:
@@ -50,8 +52,8 @@ class Recording:
 
     def __iter__(self) -> Iterator[Recorded]:
         self.file.seek(0)
-        for _ in range(self.batches):
+        for bound in self.bounds:
             outputs = dict(pickle.load(self.file) for _ in self.candidates)
-            targets, memo, size, start = pickle.load(self.file)
-            truth = Truth(targets, self.subject.kind, memo, size)
+            targets, size, start = pickle.load(self.file)
+            truth = Truth(targets, self.subject.kind, bound, size)
             yield Recorded([outputs[place] for place in range(len(outputs))], truth, start)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from .. import arrays
-from ..engine.loop import Task
-from ..kinds.outputs import Label
+from ..engine.looks import Look
+from ..kinds.label import Label
 from ..merging.merge import takes_weights
 from .gains import images_of
 from .metrics import IMAGE, Labels, Rows, Scorer
@@ -33,7 +33,7 @@ class Search:
     ) -> None:
         self.recording, self.scorer, self.subject = recording, scorer, recording.subject
         self.max_views, self.plain_leads = max_views, plain_leads
-        kinds = [kind for _, kind in self.subject.wrapper.kinds]
+        kinds = self.subject.plan.kinds
         self.weighted = all(takes_weights(kind.merge_mode) for kind in kinds)
         # Other kinds need the plain view, which sees everything and settles the result's size.
         self.start: Mix = (
@@ -51,20 +51,20 @@ class Search:
         typical = float(np.median(np.concatenate(leads))) if leads else 0
         return 0.58 * typical * self.recording.images**-0.2 if math.isfinite(typical) else 0
 
-    def tasks(self, mix: Mix) -> dict[int, Task]:
+    def tasks(self, mix: Mix) -> dict[int, Look]:
         candidates = self.recording.candidates
         return {
-            place: Task(candidates[place].view, weight, (index,))
+            place: Look(candidates[place].view, weight, (index,))
             for index, (place, weight) in enumerate(weights_of(mix).items())
         }
 
     def merged(self, mix: Mix, batch: Recorded) -> Any:
         if len(set(mix)) == 1:
             return batch.outputs[mix[0]].value
-        merge = self.subject.kind.merger(batch.truth.memo)
+        merge = batch.truth.bound.merger()
         for place, task in self.tasks(mix).items():
             x, seen = batch.outputs[place]
-            merge.add(x, task.weight, seen, task.places)
+            merge.add(x, task.weight, seen, task.slots)
         return self.subject.result_of(merge)
 
     def record(self, x: Any, batch: Recorded, smooth: bool) -> Rows:

@@ -6,44 +6,45 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import arrays
-from ..engine.loop import Pass, Task, plan
+from ..engine.looks import Look
+from ..engine.loop import Pass
 from ..kinds.boxes import Boxes
-from ..kinds.outputs import Heatmap, Key, Keypoints, Label, Mask, Output
+from ..kinds.heatmap import Heatmap
+from ..kinds.keypoints import Keypoints
+from ..kinds.kind import Key, Output
+from ..kinds.label import Label
+from ..kinds.mask import Mask
 from ..policies.policy import Recipe, Views
 from ..support import checks
 from ..transforms import FiveCrops, Resize
 from ..views.geometry import Crop
 from ..views.routes import Undone
-from ..wrappers import TTAWrapper
+from ..wrappers import TTAWrapper, plan_of
 from .coco import Detections
 from .metrics import Custom, Labels, Masks, Metric, Points, Scorer
 
 
 class Subject:
     def __init__(self, wrapper: TTAWrapper, output: Key) -> None:
-        if not isinstance(wrapper, TTAWrapper):
-            raise TypeError(
-                f"wrapper must be a TTA wrapper, not {type(wrapper).__name__}. Wrap the model "
-                "first, as in ClassificationTTAWrapper(model, transforms)."
-            )
-        keys = [key for key, _ in wrapper.kinds]
+        self.plan = plan_of(wrapper)
+        keys = self.plan.outputs.keys if self.plan.outputs else []
         if output not in keys and (output is not None or len(keys) > 1):
             raise ValueError(f"output={output!r} must say which to score of the outputs {keys}.")
         self.wrapper, self.index = wrapper, 0 if output is None else keys.index(output)
-        self.kind: Output = wrapper.kinds[self.index][1]
+        self.kind: Output = self.plan.kinds[self.index]
         self.plain_recipe = self._plain_recipe()
-        (alone,) = plan(Views([self.plain_recipe]).views, [1], wrapper.pad_to_multiple)
+        (alone,) = self.plan.looks_at(Views([self.plain_recipe]).views, [1])
         # A baseline that is no view of the policy has no weight in it.
-        same = (task for task in wrapper.tasks if task.view == alone.view)
-        self.plain: Task = next(same, alone._replace(weight=0, places=()))
-        self.others = [task for task in wrapper.tasks if task is not self.plain]
+        same = (task for task in self.plan.looks if task.view == alone.view)
+        self.plain: Look = next(same, alone._replace(weight=0, places=()))
+        self.others = [task for task in self.plan.looks if task is not self.plain]
 
     def _plain_recipe(self) -> Recipe:
         """A classifier that is shown crops was made for their size, so it gets the centre one."""
         policy = self.wrapper.transforms
         cropped = [recipe for recipe, view in zip(policy.recipes, policy.views) if view.has(Crop)]
         has_plain = any(not view.steps for view in policy.views)
-        if has_plain or not cropped or not all(isinstance(k, Label) for _, k in self.wrapper.kinds):
+        if has_plain or not cropped or not all(isinstance(k, Label) for k in self.plan.kinds):
             return ()
         return tuple(
             (t, t.check("centre") if isinstance(t, FiveCrops) else value)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kinds.outputs import Key
+from ..kinds.kind import Key
 from ..policies.policy import Views
 from ..support import checks
 from ..support.progress import bar
@@ -163,7 +163,7 @@ def _held_out(results: Sequence[Rows], subsets: Sequence[np.ndarray]) -> Rows:
 
 def _stages(search: Search, mix: Mix, batch: Recorded) -> exits.Stages:
     outputs = {task: batch.outputs[place].value for place, task in search.tasks(mix).items()}
-    return exits.Stages.of(outputs, search.subject.kind.classes)
+    return exits.Stages.of(outputs, batch.truth.bound.classes)
 
 
 def _calibrated(search: Search, mix: Mix, budget: float, seen: np.ndarray) -> tuple[float, float]:

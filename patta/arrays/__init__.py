@@ -200,6 +200,15 @@ def where(condition: Array, x: Array, otherwise: float) -> Array:
     return paddle.where(condition, x, paddle.full_like(x, otherwise))
 
 
+def only_if(holds: Array, x: Array) -> Array:
+    """`x`, in a graph that fails when it is run unless a condition holds.
+
+    A graph cannot raise, but every engine refuses to reshape one entry into two.
+    """
+    length = 2 - holds.astype("int32").reshape([1])
+    return x * paddle.ones([1], "float32").reshape(length).sum().astype(x.dtype)
+
+
 def take(x: Array, indices: Array, axis: int) -> Array:
     if on_host(x):
         return contiguous(x).take(indices, axis)

@@ -46,16 +46,18 @@ def dtype_name(dtype: Any) -> str:
     return _DTYPE_NAMES.get(name, name)
 
 
+MODE_FLAGS = ("training", "_is_test")  # A loaded layer has both. Paddle 2's `eval` can miss one.
+
+
 def set_training(layer: paddle.nn.Layer, training: bool) -> None:
     """Set one layer's mode, without the global switch that `Layer.eval` also flips."""
-    layer.training = training
+    vars(layer)["training"] = training
     if isinstance(layer, LOADED_LAYERS):
-        layer._is_test = not training  # type: ignore[attr-defined]
+        vars(layer)["_is_test"] = not training
 
 
 def is_training(layer: paddle.nn.Layer) -> bool:
-    """A loaded layer keeps a second flag, which its parent's `eval` misses on Paddle 2."""
-    return layer.training or not layer.__dict__.get("_is_test", True)
+    return vars(layer)["training"] or not vars(layer).get("_is_test", True)
 
 
 @contextmanager

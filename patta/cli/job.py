@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from .. import __version__, api
-from ..kinds.outputs import Output
+from ..kinds.kind import Output
+from ..kinds.outputs import Outputs
 from ..support import checks
+from ..wrappers import plan_of
 from . import configs, inputs, values
 from . import policy as policies
 from .batches import Item
@@ -67,7 +69,7 @@ class Wrapped:
             self.config = configs.find(self.model.saved.path.parent)
         self._read_inputs()
         self.wrapper = self._from_file() if policies.is_file(policy) else self._from_flags()
-        self.kind: Output = self.wrapper.kinds[0][1]
+        self.kind: Output = plan_of(self.wrapper).kinds[0]
         self.task = self._task_of_wrapper()
 
     @property
@@ -133,7 +135,7 @@ class Wrapped:
 
     def _task_of_wrapper(self) -> Task:
         task = next((task for task, kind in _KINDS.items() if type(self.kind) is kind), None)
-        if task is None or len(self.wrapper.kinds) > 1:
+        if task is None or len(plan_of(self.wrapper).kinds) > 1:
             raise ValueError(
                 f"{self.policy} must be for one label, mask, keypoints or boxes output."
             )
@@ -150,7 +152,7 @@ class Wrapped:
 
     def unkeyed(self, result: Any) -> Any:
         """The one output of a wrapper that has an output key."""
-        key: Any = self.wrapper.kinds[0][0]
+        key: Any = Outputs.of(self.wrapper.outputs).keys[0]
         return result if key is None or not isinstance(result, (dict, list, tuple)) else result[key]
 
 

@@ -50,7 +50,7 @@ class Results:
         """With classes first. A lone yes-or-no score becomes classes 0 and 1."""
         if len(x) > 1:
             return x
-        if not self.job.kind.classes.independent:
+        if not 0 <= x.min() <= x.max() <= 1:
             raise ValueError(
                 "The model gives one score, not one for each class. If it is a logit, pass "
                 "--activation sigmoid."

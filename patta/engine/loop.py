@@ -1,144 +1,122 @@
-"""The one loop: show each view, run the model, undo its outputs."""
+"""The one loop: show each view, run the model, read its outputs and undo them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .. import arrays
-from ..arrays import sizes
-from ..arrays.compat import paddle
-from ..kinds.outputs import Key, Memo, Output
-from ..models import interface as models
+from ..arrays.sizes import Size
+from ..kinds.kind import Answer, Bound, Context, Value
+from ..kinds.outputs import Outputs
 from ..models.calls import Call, Shown
-from ..models.interface import ArrayLayer
-from ..views.geometry import Crop, Orient, Pad, Rescale
-from ..views.routes import Undone, View
-
-# The most pixels that share a model call, unless `max_batch` says otherwise.
-GPU_PIXELS = 32 * 512 * 512
-CPU_PIXELS = 5 * 224 * 224
-GPU_BATCH = 32
+from ..models.interface import Model
+from ..views.routes import Route, Undone
+from .looks import Look, batch_limit, check_fit
 
 
-class Task(NamedTuple):
-    """A distinct view, and the views of the policy that it stands for."""
+class Reading(NamedTuple):
+    """Each of a model's outputs for one look, still in the view's frame."""
 
-    view: View
-    weight: float
-    places: tuple[int, ...]
+    look: Look
+    route: Route
+    values: list[Value]
 
 
 class Pass(NamedTuple):
-    task: Task
+    look: Look
     outputs: list[Undone]
 
 
-def plan(views: Sequence[View], weights: Sequence[float], multiple: int = 1) -> list[Task]:
-    """Repeats run once. The plainest view leads, as its output settles the result's size."""
-    places: dict[View, list[int]] = {}
-    for place, view in enumerate(views):
-        if weights[place]:
-            places.setdefault(view, []).append(place)
-    pad = (Pad(multiple),) if multiple > 1 else ()
-    tasks = [
-        Task(replace(view, steps=view.steps + pad), sum(weights[i] for i in found), tuple(found))
-        for view, found in places.items()
-    ]
-    return sorted(tasks, key=lambda task: _departure(task.view))
-
-
-def _departure(view: View) -> tuple[int, int, int]:
-    """How far a view is from the plain image."""
-    resampled = sum(isinstance(step, Rescale) or step.hides for step in view.steps)
-    off_centre = sum(isinstance(s, Crop) and s.anchor != (0.5, 0.5) for s in view.steps)
-    turned = sum(isinstance(s, Orient) and s.order != Orient().order for s in view.steps)
-    return resampled + off_centre, turned, len(view.steps)
-
-
-def batch_limit(call: Call, size: sizes.Size, max_batch: int | None) -> int:
-    """The most images in one model call. On a CPU, only Paddle Inference gains from a choice."""
-    if not call.divisible or arrays.tracing():
-        return call.batch
-    if max_batch is not None:
-        return max_batch
-    host = _on_cpu() if arrays.on_host(call.source) else call.source.place.is_cpu_place()
-    if getattr(call.model, "on_gpu", not host):
-        return max(call.batch, min(GPU_BATCH, GPU_PIXELS // math.prod(size)))
-    if not isinstance(call.model, ArrayLayer) or call.model.takes_markers:
-        return call.batch
-    fixed = [spec.shape[0] for spec in call.model.input_specs if spec.shape and spec.shape[0]]
-    return max(call.batch, *fixed) if fixed else max(1, CPU_PIXELS // math.prod(size))
-
-
-def views_per_call(call: Call, limit: int) -> int:
-    return max(1, limit // call.batch)
-
-
-def _on_cpu() -> bool:
-    return paddle.get_device() == "cpu"
-
-
-@dataclass
 class Engine:
-    """Serves one call. Memory does not grow with the number of views."""
+    """Serves one call. Memory grows neither with the number of views nor with that of members."""
 
-    outputs: Sequence[tuple[Key, Output]]
-    memos: Sequence[Memo]
-    max_batch: int | None = None
+    outputs: Outputs
+    bounds: list[Bound[Any]]
 
-    def run(self, call: Call, tasks: Sequence[Task]) -> Iterator[Pass]:
-        for group, limit in self._batches(call, tasks):
-            views = [call.show(task.view) for task in group]
-            limit = limit or batch_limit(call, views[0].route.trail[-1], self.max_batch)
-            results = self._predict(call, views, limit)
+    def __init__(
+        self, members: Sequence[Model], outputs: Outputs | None, call: Call, max_batch: int | None
+    ) -> None:
+        """With no `outputs`, the model's first answer shows what they are."""
+        for kind in outputs.kinds if outputs else ():
+            call = kind.prepare(call, members[0])
+        self.members, self.call, self.max_batch = members, call, max_batch
+        self.bounds = []
+        self._described: dict[int, tuple[int, str]] = {}  # By output: the first member's say.
+        if outputs:
+            self._bind(outputs)
+
+    def _bind(self, outputs: Outputs) -> None:
+        self.outputs = outputs
+        self.bounds = [kind.bind(Context(self.call.size, self.call)) for kind in outputs.kinds]
+
+    def run(self, looks: Sequence[Look], call: Call | None = None) -> Iterator[Pass]:
+        """The undone outputs, for the whole call or for `call`, which is some of its rows."""
+        for look, route, values in self.read(looks, call):
+            outputs = [bound.undo(x, route) for bound, x in zip(self.bounds, values)]
+            values.clear()
+            yield Pass(look, outputs)
+            outputs.clear()  # A large output must be gone before the next one is made.
+
+    def read(self, looks: Sequence[Look], call: Call | None = None) -> Iterator[Reading]:
+        call = call or self.call
+        if call.extras and any(look.view.moves for look in looks):
+            call.refuse_unmarked_maps()
+        for group in self._groups(call, looks):
+            views = [call.show(look.view) for look in group]
             routes = [shown.route for shown in views]
+            results = self._predict(group[0].member, call, views)
             del views
-            for index, (task, route) in enumerate(zip(group, routes)):
-                rows = slice(index * call.batch, (index + 1) * call.batch)
-                outputs = [
-                    kind.undo(x[rows] if len(group) > 1 else x, route, memo)
-                    for (_, kind), x, memo in zip(self.outputs, results, self.memos)
-                ]
-                yield Pass(task, outputs)
-                outputs.clear()  # A large output must be gone before the next one is made.
+            if len(group) == 1:
+                yield Reading(group[0], routes[0], results)
+            else:
+                for index, (look, route) in enumerate(zip(group, routes)):
+                    rows = slice(index * call.batch, (index + 1) * call.batch)
+                    yield Reading(look, route, [x[rows] for x in results])
             del results
 
-    def _batches(self, call: Call, tasks: Sequence[Task]) -> Iterator[tuple[list[Task], int]]:
-        """Views that share a call, and the most images in one: 0 until their size is known."""
-        by_size: dict[Any, list[Task]] = {}
-        tracing = arrays.tracing()
-        for task in tasks:
-            unknown = tracing or task.view.opaque
-            size = None if unknown else task.view.predict(call.size).trail[-1]
-            by_size.setdefault(size, []).append(task)
-        _check_fit(call, by_size)
-        for size, alike in by_size.items():
-            limit = batch_limit(call, size, self.max_batch) if size else 0
-            step = views_per_call(call, limit)
-            for start in range(0, len(alike), step):
-                yield alike[start : start + step], limit
+    def _groups(self, call: Call, looks: Sequence[Look]) -> Iterator[list[Look]]:
+        """The looks that share a model call: those of one member, and of one known size."""
+        by_member: dict[int, dict[Size | None, list[Look]]] = {}
+        for look in looks:
+            unknown = arrays.tracing() or look.view.opaque
+            size = None if unknown else look.view.predict(call.size).trail[-1]
+            by_member.setdefault(look.member, {}).setdefault(size, []).append(look)
+        for member, by_size in by_member.items():
+            check_fit(self.members[member], call, by_size)
+        for member, by_size in by_member.items():
+            for size, alike in by_size.items():
+                limit = batch_limit(self.members[member], call, size, self.max_batch) if size else 0
+                step = max(1, limit // call.batch)
+                for start in range(0, len(alike), step):
+                    yield alike[start : start + step]
 
-    def _predict(self, call: Call, views: list[Shown], limit: int) -> list[Any]:
+    def _predict(self, member: int, call: Call, views: list[Shown]) -> list[Value]:
+        model = self.members[member]
+        limit = batch_limit(model, call, views[0].route.trail[-1], self.max_batch)
         if call.batch > limit:
-            return self._predict_in_parts(call, views[0], limit)
-        output, rows = call.run(views), len(views) * call.batch
-        results = [kind.read(output, key, rows) for key, kind in self.outputs]
+            return self._predict_in_parts(member, call, views[0], limit)
+        shown = model.accept(call).of_views(views)
+        output = model.run(shown)
+        if not self.bounds:
+            self._bind(Outputs.like(output, len(call.size)))
+        results = [b.read(Answer(output, k, shown)) for b, k in zip(self.bounds, self.outputs.keys)]
         for x in results if len(views) > 1 else ():
-            if len(x) != rows:
+            if len(x) != shown.batch:
                 raise ValueError(
-                    f"The model returned {len(x)} rows for {rows} images, so views cannot share a "
-                    f"call. Pass max_batch={call.batch}."
+                    f"The model returned {len(x)} rows for {shown.batch} images, so views cannot "
+                    f"share a call. Pass max_batch={call.batch}."
                 )
+        if len(self.members) > 1:
+            self._check_agreement(member, results)
         return results
 
-    def _predict_in_parts(self, call: Call, shown: Shown, step: int) -> list[Any]:
+    def _predict_in_parts(self, member: int, call: Call, shown: Shown, step: int) -> list[Value]:
         count = math.ceil(call.batch / step)
         ends = [call.batch * index // count for index in range(count + 1)]
         parts = [
-            self._predict(call.take(rows), [Shown(shown.image[rows], shown.route)], step)
+            self._predict(member, call.take(rows), [Shown(shown.image[rows], shown.route)])
             for rows in map(slice, ends, ends[1:])
         ]
         return [
@@ -148,33 +126,11 @@ class Engine:
             for pieces in zip(*parts)
         ]
 
-
-def _check_fit(call: Call, by_size: dict[Any, list[Task]]) -> None:
-    """Name every view that a model saved for a fixed size cannot take, before any has run."""
-    specs = [
-        spec
-        for spec in models.input_specs(call.model)
-        if len(spec.shape) == call.image.ndim and spec.name not in call.extras
-    ]
-    if not specs or arrays.tracing():
-        return
-    given = arrays.move_axis(call.image, 1, -1).shape if call.channels_last else call.image.shape
-    if not specs[0].has_layout_of(given, call.channels_last):
-        raise ValueError(
-            f"The images are {sizes.show(tuple(given))}, read with channels "
-            f"{'last' if call.channels_last else 'first'}, but the model was saved for "
-            f"{sizes.show(specs[0].shape)}. Give the images, and data_format, the model's layout."
-        )
-    saved = specs[0].shape[1:-1] if call.channels_last else specs[0].shape[2:]
-    misfits = [
-        f"{task.view.name} ({sizes.show(size)})"
-        for size, tasks in by_size.items()
-        if size and any(side not in (None, found) for side, found in zip(saved, size))
-        for task in tasks
-    ]
-    if misfits:
-        listing = "; ".join(misfits[:12]) + ("; ..." if len(misfits) > 12 else "")
-        raise ValueError(
-            f"The model was saved for a size of {sizes.show(saved)}, which {len(misfits)} view(s) "
-            f"do not fit: {listing}. {models.FIXED_SHAPE_REMEDIES}"
-        )
+    def _check_agreement(self, member: int, results: Sequence[Value]) -> None:
+        for index, (bound, x) in enumerate(zip(self.bounds, results)):
+            first, expected = self._described.setdefault(index, (member, bound.describe(x)))
+            if bound.describe(x) != expected:
+                raise ValueError(
+                    f"The ensemble's members disagree: member {first} gives {expected}, but "
+                    f"member {member} gives {bound.describe(x)}."
+                )

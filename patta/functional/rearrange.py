@@ -99,7 +99,10 @@ def _window_parts(whole: Size, start: Size, size: Size) -> tuple[Any, list[tuple
 
 
 def _check_crop(size: Size, crop_size: Size) -> Size:
-    if sizes.known(*size, *crop_size) and any(c > side for c, side in zip(crop_size, size)):
+    if not sizes.known(*size, *crop_size):
+        lengths = map(sizes.symbolic, crop_size)
+        return tuple(arrays.only_if(c <= sizes.symbolic(side), c) for c, side in zip(lengths, size))
+    if any(c > side for c, side in zip(crop_size, size)):
         raise ValueError(
             f"A crop of {sizes.show(crop_size)} is larger than the image, which is "
             f"{sizes.show(size)}. Use a smaller crop or a larger image."

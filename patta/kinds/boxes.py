@@ -1,42 +1,45 @@
-"""The output kind of detectors."""
+"""The output of detectors."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
 from .. import arrays
+from ..arrays.sizes import Size
 from ..merging import fusion
-from ..merging.merge import MergeMode
-from ..merging.scores import Activation
-from ..models.calls import Call, ImShape, ScaleFactor
+from ..merging.merge import Slot
+from ..models.calls import Call
+from ..models.interface import Model
 from ..support import checks
 from ..views.geometry import Roll, Warp
 from ..views.routes import Route, Undone, View
-from .outputs import Key, Memo, Output, Pairs, select
+from . import paddledetection
+from .kind import Answer, Bound, Context, Output, bare
+from .paddledetection import ImShape, ScaleFactor
 
 
+@dataclass(frozen=True, repr=False)
 class Boxes(Output):
-    """Rows of `(label, score, x1, y1, x2, y2)` in pixels, fused per class by "wbf" or "nms".
+    """Rows of `(label, score, x1, y1, x2, y2)` in pixels.
 
     The model may return one array per image, `[B, N, 6]`, or PaddleDetection's `(bbox, bbox_num)`.
+    Boxes of one class and of different views that overlap by more than `iou_threshold` become one,
+    by the `merge_mode` "wbf" or "nms". `flip_pairs` are classes that a mirror swaps.
     """
 
-    def __init__(
-        self,
-        *,
-        merge_mode: str = "wbf",
-        iou_threshold: float = 0.55,
-        flip_pairs: Pairs | None = None,
-    ) -> None:
-        super().__init__(flip_pairs=flip_pairs)
-        self.merge_mode = checks.choice("merge_mode", merge_mode, fusion.FUSIONS)
-        self.iou_threshold = checks.number("iou_threshold", iou_threshold, 0, 1)
+    iou_threshold: float = 0.55
 
-    def with_defaults(self, merge_mode: MergeMode, activation: Activation) -> Output:
-        return self
+    modes = fusion.FUSIONS
+    takes_function = False
+    padding = 0  # As in training. A repeated edge would stretch the objects that touch it.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(iou_threshold=checks.number("iou_threshold", self.iou_threshold, 0, 1))
 
     def check(self, view: View) -> None:
         for step in view.steps:
@@ -48,32 +51,41 @@ class Boxes(Output):
                 continue
             raise ValueError(f"Boxes cannot be used with {view.name}: {problem}.")
 
-    def read(self, output: Any, key: Key, batch: int | None) -> list[np.ndarray]:
-        counts = None
-        if isinstance(output, Mapping) and "bbox_num" in output and key in (None, "bbox"):
-            key, counts = "bbox", output["bbox_num"]
-        elif key in (None, 0) and _is_counted(output):
-            key, counts = 0, output[1]
-        if key is not None or isinstance(output, Mapping):
-            output = select(output, key)
-        if counts is not None:
-            rows, ends = arrays.to_numpy(output), np.cumsum(arrays.to_numpy(counts))
-            if ends[-1] not in (0, len(rows)):
-                raise ValueError(f"bbox_num adds up to {ends[-1]}, but bbox has {len(rows)} rows.")
-            output = np.split(rows[: ends[-1]], ends[:-1])
-        elif arrays.is_array(output) and output.ndim < 3:
-            output = [output]
-        if batch not in (None, len(output)):
-            raise ValueError(
-                f"The detector must return one [N, 6] array for each of the {batch} images, or "
-                f"(bbox, bbox_num), but it returned {len(output)}."
-            )
-        return [_checked_rows(rows) for rows in output]
+    def graph_obstacle(self) -> str:
+        return "box fusion"
 
-    def undo(self, x: Sequence[np.ndarray], route: Route, memo: Memo) -> Undone:
-        if len(route.trail[0]) != 2:
+    def prepare(self, call: Call, model: Model) -> Call:
+        if len(call.size) != 2:
             raise ValueError("Boxes are 2-D only, but the input is a volume.")
-        memo["frame"] = _frame(route.trail[0])
+        return paddledetection.mark_inputs(call, model)
+
+    def bind(self, context: Context) -> BoundBoxes:
+        return BoundBoxes(self, context)
+
+
+class BoundBoxes(Bound[Boxes]):
+    """Between `read` and `finish`, boxes are in the pixels of the image that was passed in."""
+
+    def __init__(self, kind: Boxes, context: Context) -> None:
+        super().__init__(kind, context)
+        self.extents = paddledetection.given(context.call, ImShape)
+        self.factors = paddledetection.given(context.call, ScaleFactor)
+
+    def read(self, answer: Answer) -> list[np.ndarray]:
+        found = paddledetection.by_image(answer)
+        if answer.call and answer.call.batch != len(found):
+            raise ValueError(
+                f"The detector must return one [N, 6] array for each of the {answer.call.batch} "
+                f"images, or (bbox, bbox_num), but it returned {len(found)}."
+            )
+        images = [_checked_rows(bare(rows)) for rows in found]
+        if (factors := paddledetection.given(answer.call, ScaleFactor)) is not None:
+            for rows, factor in zip(images, factors):
+                rows[:, 2:] *= np.tile(factor, 2)
+        return images
+
+    def undo(self, x: Sequence[np.ndarray], route: Route) -> Undone:
+        # The view's own frame goes along as a last row, and comes back as the region that it saw.
         rows = np.concatenate([*x, [[0, 0, *_frame(route.trail[-1])]]])
         rows[:, 2:] = fusion.clip(rows[:, 2:], rows[-1, 2:])
         for step, frames in route.way_back():
@@ -83,57 +95,47 @@ class Boxes(Output):
                 np.sort(arrays.to_numpy(at).reshape(-1, 2)) for at in corners
             )
             rows[:, 2:] = fusion.clip(rows[:, 2:], _frame(frames.before))
-        rows[:, 0] = self._swap_sides(rows[:, 0], route.view, ids=True)
+        rows[:, 0] = self.swap_sides(rows[:, 0], route.view, ids=True)
         *images, region = np.split(rows, np.cumsum([len(found) for found in x]))
         return Undone([found[fusion.area(found[:, 2:]) > 0] for found in images], region[0, 2:])
 
-    def merger(self, memo: Memo) -> Any:
-        return _Fusion(self, memo)
+    def merger(self) -> _Fusion:
+        return _Fusion(self.kind, _frame(self.context.size))
 
-    def prepare(self, call: Call, memo: Memo) -> Call:
-        call = call.for_detector()
-        for marker in call.markers().values():
-            if isinstance(marker, (ImShape, ScaleFactor)):
-                memo[type(marker)] = arrays.to_numpy(marker.array)
-        return call
+    def spread(self) -> NoReturn:
+        raise ValueError("predict does not measure Boxes: their fused scores show agreement.")
 
-    def finish(self, x: list[np.ndarray], memo: Memo) -> list[np.ndarray]:
+    def finish(self, x: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Like PaddleDetection, leave out the batch's padding and divide by `scale_factor`."""
-        for index, rows in enumerate(x):
-            if ImShape in memo:
-                rows[:, 2:] = fusion.clip(rows[:, 2:], _frame(memo[ImShape][index]))
-            if ScaleFactor in memo:
-                rows[:, 2:] /= memo[ScaleFactor][index, [1, 0, 1, 0]]
-        return [rows[fusion.area(rows[:, 2:]) > 0] for rows in x]
+        images = [rows.copy() for rows in x]
+        for index, rows in enumerate(images):
+            if self.extents is not None:
+                rows[:, 2:] = fusion.clip(rows[:, 2:], _frame(self.extents[index, ::-1]))
+            if self.factors is not None:
+                rows[:, 2:] /= np.tile(self.factors[index], 2)
+        return [rows[fusion.area(rows[:, 2:]) > 0] for rows in images]
 
 
 class _Fusion:
-    def __init__(self, kind: Boxes, memo: Memo) -> None:
-        self.kind, self.memo = kind, memo
+    def __init__(self, kind: Boxes, frame: np.ndarray) -> None:
+        self.kind, self.frame = kind, frame
         self.views: list[list[fusion.Finding]] = []
 
-    def add(self, x: list[np.ndarray], weight: float, seen: np.ndarray, places: Any = ()) -> None:
+    def add(
+        self, x: list[np.ndarray], weight: float, seen: np.ndarray, slots: Sequence[Slot] = ()
+    ) -> None:
         self.views.append([fusion.Finding(rows, weight, seen) for rows in x])
 
     def result(self) -> list[np.ndarray]:
-        mode, threshold = str(self.kind.merge_mode), self.kind.iou_threshold
-        return [
-            fusion.fuse(found, self.memo["frame"], mode, threshold) for found in zip(*self.views)
-        ]
+        mode, threshold = str(self.kind.merge_mode or "wbf"), self.kind.iou_threshold
+        return [fusion.fuse(found, self.frame, mode, threshold) for found in zip(*self.views)]
 
 
-def _frame(size: Any) -> np.ndarray:
+def _frame(size: Size | np.ndarray) -> np.ndarray:
     return np.array([0, 0, size[1], size[0]], "float64")
 
 
-def _is_counted(output: Any) -> bool:
-    if not isinstance(output, (list, tuple)) or len(output) < 2:
-        return False
-    counts = arrays.to_numpy(output[1])
-    return counts.ndim == 1 and counts.size > 0 and counts.dtype.kind in "iu"
-
-
-def _checked_rows(found: Any) -> np.ndarray:
+def _checked_rows(found: object) -> np.ndarray:
     rows = arrays.to_numpy(found).astype("float64")
     if rows.size == 0:
         return np.zeros((0, 6))
@@ -141,7 +143,7 @@ def _checked_rows(found: Any) -> np.ndarray:
         raise ValueError(
             f"Boxes must be rows of (label, score, x1, y1, x2, y2), not {list(rows.shape)}."
         )
-    rows = rows[rows[:, 0] >= 0]  # PaddleDetection writes "no box" as a label of -1.
+    rows = rows[paddledetection.is_detection(rows)]
     bad = ~np.isfinite(rows).all(axis=1) | (rows[:, 0] % 1 != 0) | (np.abs(rows[:, 1] - 0.5) > 0.5)
     if bad.any():
         raise ValueError(

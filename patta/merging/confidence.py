@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import arrays
 from ..arrays import Array
-from .merge import Majority, Merge, Tally
+from .merge import Majority, Merge, Slot, Tally
 from .scores import Classes
 
 
@@ -17,7 +18,7 @@ class Prediction(NamedTuple):
     """
 
     value: Any
-    std: Any  # The views' deviation, shaped like `value`.
+    std: Any  # The deviation of the views' scores.
     entropy: Any  # Of the views' mean probabilities, in nats, per sample or pixel.
     agreement: Any  # The share of views that chose the merged class, per sample or pixel.
     views_used: Any  # The model's passes for each sample.
@@ -34,12 +35,12 @@ class Spread:
         self.probabilities = Merge("mean")
         self.votes = Merge("vote", classes)
 
-    def add(self, x: Array, weight: float, seen: Array, places: Any = ()) -> None:
+    def add(self, x: Array, weight: float, seen: Array, slots: Sequence[Slot] = ()) -> None:
         if not arrays.is_float(x):
             return
         x = arrays.contiguous(x)
         self._add_deviation(x, weight, seen)
-        if self.classes and self.classes.can_choose(x):
+        if self.classes and self.classes.is_choice:
             self.probabilities.add(self.classes.probabilities(x), weight, seen)
             self.votes.add(x, weight, seen)
 
@@ -61,7 +62,7 @@ class Spread:
             entropy = sum(_surprise(votes / total) for _, votes in merge.state.slots)
             return None, entropy, most / total
         std = (self.squares / self.tally.total(value)).clip(min=0) ** 0.5
-        if self.classes is None or self.votes.form is None:
+        if self.classes is None or not self.classes.is_choice:
             return std, None, None
         mean, shares = self.probabilities.result(), self.votes.result()
         if self.classes.independent:

@@ -1,13 +1,12 @@
 """Merges the boxes that several views or tiles found in one image.
 
-Rows are `(label, score, x1, y1, x2, y2)`.
+Rows are `(label, score, x1, y1, x2, y2)`. The model has already told its own boxes apart, so only
+boxes of different views are ever joined.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -44,41 +43,29 @@ def is_cut(boxes: np.ndarray, region: np.ndarray, frame: np.ndarray) -> np.ndarr
     return (is_inner & ((region - boxes) * outward < _EDGE)).any(axis=-1)
 
 
-class _Grid:
-    """Finds the boxes near a box, so that time grows with their number and not its square."""
-
-    def __init__(self, boxes: np.ndarray) -> None:
-        sides = boxes[:, 2:] - boxes[:, :2]
-        self.step = float(max(2 * np.median(sides), sides.max() / 16))
-        self.members: dict[tuple[float, int, int], set[int]] = defaultdict(set)
-
-    def cells(self, label: float, box: np.ndarray) -> list[set[int]]:
-        x1, y1, x2, y2 = (int(at // self.step) for at in box.tolist())
-        return [self.members[key] for key in product([label], range(x1, x2 + 1), range(y1, y2 + 1))]
-
-    def add(self, index: int, label: float, box: np.ndarray) -> None:
-        for cell in self.cells(label, box):
-            cell.add(index)
-
-    def near(self, label: float, box: np.ndarray) -> np.ndarray:
-        return np.fromiter(set().union(*self.cells(label, box)), int)
-
-
 def fuse(findings: Sequence[Finding], frame: np.ndarray, mode: str, threshold: float) -> np.ndarray:
     """One `[N, 6]` array, best first."""
-    counts = [len(found.rows) for found in findings]
-    if not sum(counts):
-        return np.zeros((0, 6), "float32")
-    rows = np.concatenate([found.rows for found in findings]).astype("float64")
-    if len(findings) == 1:  # With nothing to merge, the model's own boxes stand.
+    rows = np.concatenate([np.zeros((0, 6)), *(found.rows for found in findings)])
+    if len(findings) == 1 or not len(rows):  # With nothing to merge, the model's own boxes stand.
         return _best_first(rows)
-    weights = np.repeat([float(found.weight) for found in findings], counts)
-    regions = np.repeat([found.region for found in findings], counts, axis=0)
-    kept = _mend_cut_boxes(rows, regions, frame, threshold)
-    fused, voters = _cluster(rows[kept], weights[kept], mode, threshold)
+    views = np.repeat(np.arange(len(findings)), [len(found.rows) for found in findings])
+    regions = np.array([found.region for found in findings])[views]
+    kept = _mend_cut_boxes(rows, views, regions, frame, threshold)
+    rows, views = rows[kept], views[kept]
+    weights = np.array([found.weight for found in findings], "float64")[views]
+    strengths = np.maximum(rows[:, 1] * weights, 1e-30)
+
+    pairs = neighbours(rows[:, 0], rows[:, 2:], views)
+    overlaps = iou(*rows[pairs, 2:])
+    leaders = group(pairs, overlaps, threshold, views, strengths)
+    leaders, cluster = np.unique(leaders, return_inverse=True)
+    fused = rows[leaders]
     if mode == "wbf":
+        totals = np.bincount(cluster, strengths)
+        for column in range(2, 6):
+            fused[:, column] = np.bincount(cluster, strengths * rows[:, column]) / totals
         could_see = sum(f.weight * ~is_cut(fused[:, 2:], f.region, frame) for f in findings)
-        fused[:, 1] /= np.maximum(voters, could_see)
+        fused[:, 1] = totals / np.maximum(np.bincount(cluster, weights), could_see)
     return _best_first(fused)
 
 
@@ -86,64 +73,62 @@ def _best_first(rows: np.ndarray) -> np.ndarray:
     return rows[np.argsort(-rows[:, 1], kind="stable")].astype("float32")
 
 
+def neighbours(labels: np.ndarray, boxes: np.ndarray, views: np.ndarray) -> np.ndarray:
+    """`[2, pairs]`: the boxes of one class and of different views that touch."""
+    import shapely
+
+    # With each class in a strip of its own, one search of one tree finds all the pairs.
+    strips = np.unique(labels, return_inverse=True)[1] * (np.ptp(boxes) + 1)
+    shapes = shapely.box(*(boxes + strips[:, None] * [1, 0, 1, 0]).T)
+    pairs = shapely.STRtree(shapes).query(shapes)
+    return pairs[:, views[pairs[0]] < views[pairs[1]]]
+
+
+def group(
+    pairs: np.ndarray,
+    overlaps: np.ndarray,
+    threshold: float,
+    views: np.ndarray,
+    strengths: np.ndarray,
+    chains: bool = False,
+) -> np.ndarray:
+    """For each object, the strongest one of its group. A group has at most one from each view.
+
+    The pairs that overlap most and are surest join first. Two groups join only if their strongest
+    members overlap too, unless they may be `chains`.
+    """
+    pairs, overlaps = pairs[:, overlaps > threshold], overlaps[overlaps > threshold]
+    merits = overlaps**2 * strengths[pairs].prod(0)
+    links = [(a, b) for a, b in pairs.T[np.argsort(-merits, kind="stable")].tolist()]
+    linked, strength = set(links), strengths.tolist()
+    leaders, members = list(range(len(views))), [{view: i} for i, view in enumerate(views.tolist())]
+    for first, second in links:
+        a, b = leaders[first], leaders[second]
+        if a == b or not members[a].keys().isdisjoint(members[b]):
+            continue
+        if chains or (a, b) in linked or (b, a) in linked:
+            a, b = (a, b) if strength[a] >= strength[b] else (b, a)
+            members[a].update(members[b])
+            for index in members[b].values():
+                leaders[index] = a
+    return np.array(leaders, "int64")
+
+
 def _mend_cut_boxes(
-    rows: np.ndarray, regions: np.ndarray, frame: np.ndarray, threshold: float
+    rows: np.ndarray, views: np.ndarray, regions: np.ndarray, frame: np.ndarray, threshold: float
 ) -> np.ndarray:
     """Which rows to keep. A cut box gives way to a whole one, or grows to join its other pieces."""
-    boxes, kept = rows[:, 2:].copy(), np.ones(len(rows), bool)
+    boxes = rows[:, 2:]
     cut = is_cut(boxes, regions, frame)
     if not cut.any():
-        return kept
-    grid, links = _Grid(boxes), {}
-    for index, (label, box) in enumerate(zip(rows[:, 0].tolist(), boxes)):
-        grid.add(index, label, box)
-    for index in np.flatnonzero(cut).tolist():
-        near = grid.near(rows[index, 0], boxes[index])
-        near = near[(regions[near] != regions[index]).any(axis=1)]
-        # Two boxes are one object if they agree in the part that both views showed.
-        alike = near[
-            iou(clip(boxes[near], regions[index]), clip(boxes[index], regions[near])) > threshold
-        ]
-        kept[index] = cut[alike].all()
-        links[index] = alike.tolist()
-    while links:
-        pieces, queue = [], [next(iter(links))]
-        for index in queue:
-            if (others := links.pop(index, None)) is not None and kept[index]:
-                pieces.append(index)
-                queue += others
-        if pieces:
-            rows[pieces, 2:] = *boxes[pieces, :2].min(axis=0), *boxes[pieces, 2:].max(axis=0)
-    return kept
-
-
-def _cluster(
-    rows: np.ndarray, weights: np.ndarray, mode: str, threshold: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Best first, each box joins the cluster of its class that it overlaps most, or founds one.
-
-    Under "wbf" a cluster's box is the mean of its members' by weighted score, and its score their
-    sum. Under "nms" the founder stands alone. Also returns each cluster's total weight.
-    """
-    strengths = np.maximum(rows[:, 1] * weights, 1e-30)
-    fused, voters, count = np.empty_like(rows), np.zeros(len(rows)), 0
-    grid, boxes = _Grid(rows[:, 2:]), fused[:, 2:]
-    for index in np.argsort(-strengths, kind="stable").tolist():
-        label, box, strength = rows[index, 0], rows[index, 2:], strengths[index]
-        near = grid.near(label, box)
-        overlaps = iou(boxes[near], box) if len(near) else np.zeros(1)
-        best = overlaps.argmax()
-        if overlaps[best] <= threshold:
-            cluster, count = count, count + 1
-            fused[cluster] = rows[index]
-            if mode == "wbf":
-                fused[cluster, 1] = strength
-        elif mode == "wbf":
-            cluster = int(near[best])
-            fused[cluster, 1] += strength
-            boxes[cluster] += (box - boxes[cluster]) * (strength / fused[cluster, 1])
-        else:
-            continue
-        voters[cluster] += weights[index]
-        grid.add(cluster, label, boxes[cluster])
-    return fused[:count], voters[:count]
+        return ~cut
+    pairs = neighbours(rows[:, 0], boxes, views)
+    pairs = pairs[:, cut[pairs].any(0)]
+    # Two boxes are one object if they agree in the part that both views showed.
+    overlaps = iou(*clip(boxes[pairs], regions[pairs[::-1]]))
+    leaders = group(pairs, overlaps, threshold, views, rows[:, 1], chains=True)
+    np.minimum.at(joined_start := boxes[:, :2].copy(), leaders, boxes[:, :2])
+    np.maximum.at(joined_end := boxes[:, 2:].copy(), leaders, boxes[:, 2:])
+    is_piece = ~np.isin(leaders, leaders[~cut])
+    boxes[is_piece] = np.hstack([joined_start, joined_end])[leaders[is_piece]]
+    return ~cut | is_piece

@@ -13,6 +13,7 @@ from ..support import checks
 from .scores import Classes
 
 MergeMode = Union[str, Callable[[Array], Array]]
+Slot = tuple[int, int]  # A member of an ensemble, and a position in the policy.
 
 MODES = ("mean", "gmean", "sum", "max", "min", "tsharpen", "vote")
 _EXTREMES = {"max": ("maximum", -np.inf), "min": ("minimum", np.inf)}
@@ -59,11 +60,11 @@ class Tally:
         return arrays.beside((self.partly + self.everywhere).astype(arrays.dtype(like)), like)
 
     def require_coverage(self) -> None:
-        if self.everywhere or arrays.tracing():
+        if self.everywhere:
             return
         if self.partly is None:
             raise ValueError("There is nothing to merge: no output has been appended.")
-        if missed := int((self.partly == 0).astype("int64").sum()):
+        if not arrays.tracing() and (missed := int((self.partly == 0).astype("int64").sum())):
             raise ValueError(
                 f"The views leave {missed} pixels uncovered, so there is no result for them. "
                 "Use larger crops, or add the plain image with OneOf."
@@ -81,9 +82,9 @@ class Merge:
         self.state: Any = None
 
     def add(
-        self, x: Array, weight: float = 1, seen: Array = None, places: Sequence[int] = ()
+        self, x: Array, weight: float = 1, seen: Array = None, slots: Sequence[Slot] = ()
     ) -> None:
-        """`places` are the positions in the policy of the views that this output stands for."""
+        """`slots` are the views that this output stands for, which order a function's stack."""
         form = (list(x.shape), arrays.is_float(x))
         if self.form is None:
             self.state, self.form = self._start(is_float=form[1]), form
@@ -93,7 +94,7 @@ class Merge:
                 f"Cannot merge {first} with {given}: every view must give the same shape. "
                 "A transform that changes the size must undo that in its hook."
             )
-        self.state.add(x, weight, seen, places)
+        self.state.add(x, weight, seen, slots)
         self.tally.add(weight, seen)
 
     def _start(self, is_float: bool) -> Any:
@@ -108,7 +109,10 @@ class Merge:
 
     def result(self) -> Array:
         self.tally.require_coverage()
-        return self.state.result(self.tally)
+        result = self.state.result(self.tally)
+        if arrays.tracing() and not self.tally.everywhere:
+            return arrays.only_if(self.tally.partly.min() > 0, result)
+        return result
 
 
 class Running:
@@ -119,7 +123,7 @@ class Running:
         self.value: Array = None
         self.lowest: Array = None
 
-    def add(self, x: Array, weight: float, seen: Array, places: Sequence[int]) -> None:
+    def add(self, x: Array, weight: float, seen: Array, slots: Sequence[Slot]) -> None:
         operation, neutral = _EXTREMES.get(self.mode, ("add", 0))
         if self.mode == "vote":
             x = self.classes.votes(x)
@@ -140,8 +144,8 @@ class Running:
     def _refuse_negative(self, lowest: float) -> None:
         if lowest < 0:
             raise ValueError(
-                f"merge_mode={self.mode!r} needs probabilities, but the output holds "
-                f'{lowest:.3g}. For logits, pass activation="softmax" or "sigmoid".'
+                f"Merging by {self.mode!r} needs probabilities, but the output holds "
+                f'{lowest:.3g}. For logits, use the activation "softmax" or "sigmoid".'
             )
 
     def result(self, tally: Tally) -> Array:
@@ -150,6 +154,8 @@ class Running:
         if self.mode in ("sum", *_EXTREMES):
             return arrays.copy(self.value)
         mean = self.value / tally.total(self.value)
+        if self.lowest is not None and arrays.tracing():
+            mean = arrays.only_if(self.lowest >= 0, mean)
         return arrays.library(mean).exp(mean) if self.mode == "gmean" else mean
 
 
@@ -160,7 +166,7 @@ class Majority:
         self.slots: list[tuple[Array, Array]] = []  # Each pixel's candidate and its votes.
         self.dtype = "int64"
 
-    def add(self, x: Array, weight: float, seen: Array, places: Sequence[int]) -> None:
+    def add(self, x: Array, weight: float, seen: Array, slots: Sequence[Slot]) -> None:
         self.dtype = arrays.dtype(x)
         x = arrays.contiguous(x) if arrays.on_host(x) else x.astype("int64")
         xp = arrays.library(x)
@@ -192,14 +198,14 @@ class Stack:
 
     def __init__(self, function: Callable[[Array], Array]) -> None:
         self.function = function
-        self.views: dict[int, tuple[Array, Array]] = {}
+        self.views: dict[Slot, tuple[Array, Array]] = {}
 
-    def add(self, x: Array, weight: float, seen: Array, places: Sequence[int]) -> None:
+    def add(self, x: Array, weight: float, seen: Array, slots: Sequence[Slot]) -> None:
         kept = arrays.copy(x)[None]
-        self.views.update(dict.fromkeys(places or [len(self.views)], (kept, seen)))
+        self.views.update(dict.fromkeys(slots or [(0, len(self.views))], (kept, seen)))
 
     def result(self, tally: Tally) -> Array:
-        values, masks = zip(*(self.views[place] for place in sorted(self.views)))
+        values, masks = zip(*(self.views[slot] for slot in sorted(self.views)))
         stack = arrays.concat(values)
         if all(seen is None for seen in masks):
             return self._call(stack)

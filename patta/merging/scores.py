@@ -1,8 +1,9 @@
-"""Turning a model's scores into probabilities and votes."""
+"""Turning a model's scores into probabilities, decisions and votes."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Callable, Union
 
 import numpy as np
@@ -13,6 +14,9 @@ from ..arrays.compat import paddle
 from ..support import checks
 
 Activation = Union[str, Callable[[Array], Array], None]
+Threshold = Union[float, Sequence[float]]
+
+_ROUNDING = 5e-3  # How far probabilities that were computed in half precision may stray.
 
 
 def check_activation(activation: Activation) -> Activation:
@@ -21,60 +25,120 @@ def check_activation(activation: Activation) -> Activation:
     return checks.choice("activation", activation, ("softmax", "sigmoid"))
 
 
-@dataclass(frozen=True)
+def check_threshold(threshold: Threshold) -> Threshold:
+    if isinstance(threshold, Iterable):
+        return tuple(checks.number("threshold", value, 0, 1) for value in threshold)
+    return checks.number("threshold", threshold, 0, 1)
+
+
+def require_numbers(x: Array) -> None:
+    """An argmax would take NaN for a class."""
+    if not arrays.tracing() and 0 not in x.shape and bool(arrays.library(x).isnan(x).any()):
+        raise ValueError("The model's output holds NaN, so no class can be chosen.")
+
+
+@dataclass
 class Classes:
-    """How an output's class axis is read."""
+    """How the class axis of one output is read. It learns from the scores that it activates."""
 
     axis: int = 1
-    activation: Activation = None
+    activation: Activation = None  # What each view's scores are to go through.
+    multi_label: bool = False
+    threshold: Threshold = 0.5
+    count: int | None = field(default=None, init=False)
+    applied: str | None = field(
+        default=None, init=False
+    )  # What they are known to have been through.
+    _reach: Array = field(
+        default=None, init=False
+    )  # Independent scores' greatest distance from 0.5.
 
     @property
     def independent(self) -> bool:
         """Whether each class is a yes or no of its own."""
-        return self.activation == "sigmoid"
+        return self.multi_label or self.applied == "sigmoid" or self.count == 1
 
-    def can_choose(self, x: Array) -> bool:
-        return self.independent or (x.ndim > 1 and x.shape[self.axis] != 1)
+    @property
+    def is_choice(self) -> bool:
+        """Whether the scores are of classes at all. A single channel may hold any quantity."""
+        return not self.independent or self._reach is None or self._reach.item() < 0.5 + _ROUNDING
 
-    def require_choice(self, x: Array, purpose: str) -> None:
-        if not self.can_choose(x):
+    def activate(self, x: Array, ends_in: str | None = None) -> Array:
+        """One view's scores, from a model that may already end in an activation."""
+        if isinstance(self.activation, str) and not arrays.is_float(x):
             raise ValueError(
-                f"{purpose} needs two or more classes, but the output's shape is {list(x.shape)}. "
-                'For one logit per pixel or image, use activation="sigmoid".'
-            )
-
-    def activate(self, x: Array) -> Array:
-        if self.activation is None:
-            return x
-        if callable(self.activation):
-            return arrays.borrow(self.activation(arrays.tensor(x)), "The activation's result")
-        if not arrays.is_float(x):
-            raise ValueError(
-                f"activation={self.activation!r} needs scores, but the model returns class ids "
+                f"The activation {self.activation!r} needs scores, but the model returns class ids "
                 f"({arrays.dtype(x)}). Leave it out, or use a model that does not end in argmax."
             )
-        if self.independent:
-            return arrays.sigmoid(x)
-        self.require_choice(x, 'activation="softmax"')
-        return arrays.softmax(x, self.axis)
+        if callable(self.activation):
+            x = arrays.borrow(self.activation(arrays.tensor(x)), "The activation's result")
+        else:
+            self.applied = self.activation or self.applied or ends_in
+            if self.activation not in (None, ends_in):
+                x = arrays.sigmoid(x) if self.activation == "sigmoid" else self._softmax(x)
+        if arrays.is_float(x):
+            self._observe(x)
+        return x
+
+    def _observe(self, x: Array) -> None:
+        self.count = x.shape[self.axis]
+        if self.independent and not (self.applied or arrays.tracing() or 0 in x.shape):
+            reach = arrays.library(x).maximum(x.max() - 0.5, 0.5 - x.min()).reshape([1])
+            self._reach = arrays.fold("maximum", self._reach, reach)
+            if self.multi_label:
+                self.require_choice(x)
+
+    def _softmax(self, x: Array) -> Array:
+        if x.shape[self.axis] == 1:
+            raise ValueError(
+                f"A softmax needs two or more classes, but the output's shape is {list(x.shape)}. "
+                'For one logit per pixel or image, use the activation "sigmoid".'
+            )
+        return self._distributions(x)
+
+    def _distributions(self, x: Array) -> Array:
+        """An image's scores are logits, unless each row is not negative and adds up to 1."""
+        xp, within = arrays.library(x), tuple(range(1, x.ndim)) or 0
+        if arrays.on_host(x) and (x.min(within, initial=0) < 0).all():
+            return arrays.softmax(x, self.axis)
+        is_off = xp.abs(arrays.total(x, self.axis) - 1) > _ROUNDING
+        faults = sum(arrays.total(fault.astype("float32"), within) for fault in (is_off, x < 0))
+        is_logits = faults > 0
+        return arrays.where(is_logits, arrays.softmax(x, self.axis), 0) + arrays.where(
+            xp.logical_not(is_logits), x, 0
+        )
 
     def probabilities(self, x: Array) -> Array:
-        """Activated scores as probabilities: rows that are no distribution yet are logits."""
-        if isinstance(self.activation, str):
-            return x
-        xp = arrays.library(x)
-        off = (
-            xp.abs(arrays.total(x, self.axis) - 1) + arrays.largest(-x, self.axis).clip(min=0) * 1e3
-        )
-        is_logits = (off > 1e-2).astype(x.dtype)
-        return arrays.softmax(x, self.axis) * is_logits + x * (1 - is_logits)
+        return x if self.applied or self.independent else self._distributions(x)
+
+    def require_choice(self, x: Array) -> None:
+        require_numbers(x)
+        if not self.is_choice:
+            raise ValueError(
+                "The scores of a single channel or of independent classes must be probabilities, "
+                'but the model gives some outside 0..1. For logits, use the activation "sigmoid".'
+            )
+
+    def thresholds(self, x: Array) -> Array:
+        """Shaped to be compared with `x`."""
+        if np.ndim(self.threshold) and np.size(self.threshold) != x.shape[self.axis]:
+            raise ValueError(
+                f"threshold has {np.size(self.threshold)} values, but the model has "
+                f"{x.shape[self.axis]} classes."
+            )
+        return arrays.along(arrays.constant(np.ravel(self.threshold), x), self.axis, x.ndim)
+
+    def decide(self, x: Array) -> Array:
+        """Whether each independent class is there, or else the best class's id on the same axis."""
+        self.require_choice(x)
+        return x > self.thresholds(x) if self.independent else arrays.argmax(x, self.axis)
 
     def votes(self, x: Array) -> Array:
-        """1 for the winning class and 0 for the others."""
-        self.require_choice(x, "Voting")
+        """1 for each class that is chosen, and 0 for the others."""
+        decided = self.decide(x)
         if self.independent:
-            return (x > 0.5).astype("float32")
+            return decided.astype("float32")
         count = x.shape[self.axis]
         ids = np.arange(count) if count > 0 else paddle.arange(paddle.shape(x)[self.axis])
         ids = arrays.beside(arrays.along(ids.astype("int64"), self.axis, x.ndim), x)
-        return (arrays.argmax(x, self.axis) == ids).astype("float32")
+        return (decided == ids).astype("float32")

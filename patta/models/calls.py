@@ -1,11 +1,11 @@
-"""One call of a wrapper: the image, and the model's other arguments as each view needs them."""
+"""One call of a model: the image, and its other arguments as each view needs them."""
 
 from __future__ import annotations
 
-import inspect
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, Union
 
 import numpy as np
 
@@ -14,20 +14,28 @@ from ..arrays import Array, sizes
 from ..arrays.compat import paddle
 from ..arrays.sizes import Size
 from ..views.routes import Route, View
-from . import interface as models
-from .interface import ArrayLayer, Model
 
 DATA_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC")
+
+Images = Union[Array, Mapping[str, object]]  # A batch, or a dict that holds one under "image".
+Marker = TypeVar("Marker", bound="PerSample")
 
 
 class PerSample:
     """Marks an argument that has one row per image and is the same for every view."""
 
     title = "PerSample"
+    optional = False  # Whether a saved model that lacks this input does without it.
 
     def __init__(self, value: Array) -> None:
         self.value = value
         self.array = arrays.borrow(value, f"The value of {self.title}")
+
+    def holding(self: Marker, value: Array) -> Marker:
+        """The same marker on another value."""
+        other = copy.copy(self)
+        PerSample.__init__(other, value)
+        return other
 
     def check(self, call: Call) -> None:
         if [*self.array.shape][:1] != [call.batch]:
@@ -41,51 +49,38 @@ class PerSample:
 
 
 class Spatial(PerSample):
-    """Marks an argument of the image's size, such as a depth map, that must move with the image."""
+    """Marks an argument of the image's size, such as a depth map, that must move with the image.
+
+    Its values are kept. With `image=True` it is a second image, and gets changes of colour too.
+    """
 
     title = "Spatial"
 
+    def __init__(self, value: Array, *, image: bool = False) -> None:
+        super().__init__(value)
+        self.image = image
+
     def check(self, call: Call) -> None:
         super().check(call)
-        rank = len(call.size)
-        x = self._channels_first(rank, call.channels_last)
-        if x.ndim != rank + 2 or sizes.size_of(x, rank) != call.size:
+        if not call.lines_up(self.array) and not arrays.tracing():
             raise ValueError(
                 f"Spatial needs the image's size, {sizes.show(call.size)}, but its shape is "
                 f"{list(self.array.shape)}."
             )
 
-    def _channels_first(self, rank: int, channels_last: bool) -> Array:
-        if self.array.ndim == rank + 1:
-            return self.array[:, None]
-        return arrays.move_axis(self.array, -1, 1) if channels_last else self.array
-
     def for_view(self, route: Route, channels_last: bool) -> Array:
-        x = route.apply_aligned(self._channels_first(len(route.trail[0]), channels_last))
+        size = route.trail[0]
+        x = _channels_first(self.array, len(size), channels_last)
+        x = route.view.apply(x, size)[0] if self.image else route.apply_aligned(x)
         if x.ndim > self.array.ndim:
             return x[:, 0]
         return arrays.move_axis(x, 1, -1) if channels_last else x
 
 
-class ImShape(PerSample):
-    """PaddleDetection's `im_shape`. Each view is shown as an image of its own."""
-
-    title = "im_shape"
-
-    def for_view(self, route: Route, channels_last: bool) -> Array:
-        return self.array * 0 + arrays.constant(route.trail[-1], self.array)
-
-
-class ScaleFactor(PerSample):
-    """PaddleDetection's `scale_factor`: 1 for each view, so its boxes are in its own pixels."""
-
-    title = "scale_factor"
-
-    def for_view(self, route: Route, channels_last: bool) -> Array:
-        return self.array * 0 + 1
-
-
-_DETECTOR_INPUTS = {"im_shape": ImShape, "scale_factor": ScaleFactor}
+def _channels_first(x: Array, rank: int, channels_last: bool) -> Array:
+    if x.ndim == rank + 1:
+        return x[:, None]
+    return arrays.move_axis(x, -1, 1) if channels_last else x
 
 
 class Shown(NamedTuple):
@@ -97,60 +92,76 @@ class Shown(NamedTuple):
 
 @dataclass(frozen=True)
 class Call:
-    model: Model
-    source: Array  # The image as the user gave it.
+    source: Array  # The image as the user gave it, which tells its dtype and its device.
     image: Array  # Borrowed, with channels first.
     size: Size
-    extras: dict[Any, Any]  # The other arguments, by position or name.
+    extras: Mapping[int | str, object]  # The other arguments, by position or name.
     channels_last: bool
-    as_dict: bool  # PaddleDetection's models take one dict that holds "image".
+    as_dict: bool  # Whether the model takes one dict that holds "image" and the extras.
 
     @classmethod
     def of(
-        cls, model: Model, image: Any, args: Sequence[Any], kwargs: Mapping[str, Any], layout: str
+        cls,
+        image: Images,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        channels_last: bool,
     ) -> Call:
         as_dict = isinstance(image, Mapping) and "image" in image and not (args or kwargs)
         if as_dict:
             kwargs = {name: value for name, value in image.items() if name != "image"}
             image = image["image"]
-        x = arrays.borrow(models.for_weights(image, model), "The image")
+        x = arrays.borrow(image, "The image")
         if x.ndim not in (4, 5) or 0 in x.shape:
             raise ValueError(
                 "The image must be a batch, [B, C, H, W] or [B, C, D, H, W], with no empty axis, "
                 f"but its shape is {list(x.shape)}."
                 + (" For one [C, H, W] image, pass image[None]." if x.ndim == 3 else "")
             )
-        channels_last = layout.endswith("C")
         x = arrays.move_axis(x, -1, 1) if channels_last else x
-        extras: dict[Any, Any] = dict(enumerate(args))
-        extras.update(kwargs)
-        call = cls(model, image, x, sizes.size_of(x, x.ndim - 2), extras, channels_last, as_dict)
-        return call._checked()
+        call = cls(image, x, sizes.size_of(x, x.ndim - 2), {}, channels_last, as_dict)
+        return call.with_extras(dict([*enumerate(args), *kwargs.items()]))
 
-    def _checked(self) -> Call:
-        for marker in self.markers().values():
-            marker.check(self)
-        return self
+    def with_extras(self, extras: Mapping[int | str, object]) -> Call:
+        call = replace(self, extras=extras)
+        for marker in call.markers().values():
+            marker.check(call)
+        return call
 
     @property
     def batch(self) -> int:
         return self.image.shape[0]
 
-    def markers(self) -> dict[Any, PerSample]:
+    def markers(self) -> dict[int | str, PerSample]:
         return {key: value for key, value in self.extras.items() if isinstance(value, PerSample)}
+
+    def marker(self, kind: type[Marker]) -> Marker | None:
+        return next((value for value in self.extras.values() if isinstance(value, kind)), None)
 
     @property
     def divisible(self) -> bool:
         """Whether rows can be repeated or left out, which an unmarked argument rules out."""
         return len(self.markers()) == len(self.extras)
 
-    def for_detector(self) -> Call:
-        """Mark the arguments called `im_shape` and `scale_factor`."""
-        extras, names = dict(self.extras), _extra_names(self.model) if 0 in self.extras else {}
+    def lines_up(self, x: Array) -> bool:
+        """Whether an array has a place for each of the image's pixels."""
+        rank = len(self.size)
+        if x.ndim not in (rank + 1, rank + 2):
+            return False
+        return sizes.same(
+            sizes.size_of(_channels_first(x, rank, self.channels_last), rank), self.size
+        )
+
+    def refuse_unmarked_maps(self) -> None:
+        """Such an argument would stay behind when the image moves, which is seldom meant."""
         for key, value in self.extras.items():
-            if marker := _DETECTOR_INPUTS.get(names.get(key, key)):
-                extras[key] = marker(value.value if isinstance(value, PerSample) else value)
-        return replace(self, extras=extras)._checked()
+            if any(arrays.is_array(x) and self.lines_up(x) for x in paddle.utils.flatten(value)):
+                name = f"Argument {key + 2}" if isinstance(key, int) else f"The argument {key!r}"
+                raise ValueError(
+                    f"{name} holds an array of the image's size, but only the image would move. "
+                    "Pass that array as Spatial(x) to move it too, as Spatial(x, image=True) if "
+                    "it is a second image, or as PerSample(x) to leave it as it is."
+                )
 
     def take(self, rows: np.ndarray | slice) -> Call:
         """The same call on some of the images."""
@@ -158,42 +169,18 @@ class Call:
         def of(x: Array) -> Array:
             return x[rows] if isinstance(rows, slice) else arrays.take(x, rows, 0)
 
-        chosen = {key: type(marker)(of(marker.value)) for key, marker in self.markers().items()}
+        chosen = {key: marker.holding(of(marker.value)) for key, marker in self.markers().items()}
         return replace(self, image=of(self.image), extras={**self.extras, **chosen})
 
     def show(self, view: View) -> Shown:
         return Shown(*view.apply(self.image, self.size))
 
-    def run(self, views: Sequence[Shown]) -> Any:
-        """The model's output for views of one size, in one batch."""
-        x = arrays.concat([shown.image for shown in views])
-        x = self._handed(arrays.move_axis(x, 1, -1) if self.channels_last else x, self.source)
+    def of_views(self, views: Sequence[Shown]) -> Call:
+        """The call that shows views of one size to a model, in one batch."""
         extras = dict(self.extras)
         for key, marker in self.markers().items():
-            parts = [marker.for_view(shown.route, self.channels_last) for shown in views]
-            value = self._handed(arrays.concat(parts), marker.value)
-            extras[key] = type(marker)(value) if getattr(self.model, "takes_markers", 0) else value
-        if self.as_dict:
-            return self.model({"image": x, **extras})
-        args = [extras.pop(key) for key in self.extras if isinstance(key, int)]
-        specs = () if isinstance(self.model, ArrayLayer) else models.input_specs(self.model)
-        if specs and not arrays.tracing():
-            return models.serve(self.model, specs, models.in_order(specs, [x, *args], extras))
-        model = paddle.jit.dy2static.Call(self.model) if arrays.tracing() else self.model
-        return model(x, *args, **extras)
-
-    def _handed(self, x: Array, source: Array) -> Array:
-        """Other models get a tensor of their own, as some normalise their input in place."""
-        if isinstance(self.model, ArrayLayer) and arrays.dtype(source) not in arrays.HALF:
-            return x
-        own = x if arrays.on_host(x) or arrays.tracing() else x.clone()
-        return arrays.hand_back(own, source)
-
-
-def _extra_names(model: Model) -> dict[Any, str]:
-    """The names of the arguments after the image, by position."""
-    if getattr(model, "takes_markers", False):
-        return _extra_names(model.model)  # type: ignore[attr-defined]
-    names = [spec.name for spec in models.input_specs(model)]
-    names = names or list(inspect.signature(getattr(model, "forward", model)).parameters)
-    return dict(enumerate(names[1:]))
+            x = arrays.concat([marker.for_view(v.route, self.channels_last) for v in views])
+            is_half = arrays.dtype(marker.value) in arrays.HALF
+            extras[key] = marker.holding(arrays.hand_back(x, marker.value) if is_half else x)
+        image = arrays.concat([shown.image for shown in views])
+        return replace(self, image=image, size=views[0].route.trail[-1], extras=extras)

@@ -1,208 +1,187 @@
-"""What patta must know to call a model safely: its mode and the inputs it was saved for."""
+"""The one interface through which patta knows a model, and the adapter for users' own."""
 
 from __future__ import annotations
 
-import threading
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, Callable, NamedTuple
-
-import numpy as np
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Callable, NamedTuple, Union
 
 from .. import arrays
-from ..arrays import Array, compat, sizes
+from ..arrays import Array, compat
 from ..arrays.compat import paddle
+from .calls import Call, PerSample
+from .endings import Ending
+from .layers import evaluating, for_weights, layer_of, layers_of
+from .specs import InputSpec, in_order, serve
 
-Model = Callable[..., Any]
-
-FIXED_SHAPE_REMEDIES = (
-    "Use Zoom to scale at a fixed size, Tiled for larger images, or "
-    "load_model(check_shape=False) if the model is known to take any size."
-)
-
-
-class InputSpec(NamedTuple):
-    """One input of a saved model. None is a free side."""
-
-    name: str
-    shape: tuple[int | None, ...]
-    dtype: str
-
-    @classmethod
-    def of(cls, name: str, shape: Sequence[int], dtype: str) -> InputSpec:
-        return cls(name, tuple(side if side >= 0 else None for side in shape), dtype)
-
-    def fits(self, shape: Sequence[int]) -> bool:
-        """Whether all sides but the batch are as saved."""
-        return len(shape) == len(self.shape) and all(
-            saved in (None, side) for saved, side in zip(self.shape[1:], shape[1:])
-        )
-
-    def has_layout_of(self, shape: Sequence[int], channels_last: bool = False) -> bool:
-        if len(shape) != len(self.shape) or len(shape) < 2:
-            return False
-        axis, other = (-1, 1) if channels_last else (1, -1)
-        if self.shape[axis] is None:  # A few fixed entries at the other end are the channels.
-            return self.shape[other] not in (1, 2, 3, 4) or self.shape[other] == shape[other]
-        return self.shape[axis] == shape[axis]
-
-    def remedy(self, shape: Sequence[int]) -> str:
-        if self.has_layout_of(shape):
-            return FIXED_SHAPE_REMEDIES
-        return "Check the batch axis, the number of channels and whether they come first or last."
+ModelLike = Union[Callable[..., Any], "paddle.Model"]  # A Layer, a function or a `paddle.Model`.
 
 
-class ArrayLayer(paddle.nn.Layer):
+@dataclass(frozen=True)
+class Ended:
+    """One of a model's outputs, with what is known of how it was made."""
+
+    value: Array  # From before the ending's argmax, if it has one.
+    ending: Ending
+
+
+class Model:
+    """What patta needs to know of a model. `adapt` makes one of whatever users hand in."""
+
+    input_specs: Sequence[InputSpec] = ()  # What it was saved for; none if it is live.
+    on_gpu: bool | None = None  # None if it runs wherever its input is.
+    channels_last = False  # Whether it is known to take that layout.
+    on_runtime = False  # Whether a back end runs it, which is fastest at a batch of its own.
+
+    def extra_names(self) -> Sequence[str]:
+        """The names of the arguments after the image."""
+        raise NotImplementedError
+
+    def layers(self) -> list[paddle.nn.Layer]:
+        """The outermost Layers that it is known to hold."""
+        raise NotImplementedError
+
+    def accept(self, call: Call) -> Call:
+        """The call without the optional arguments that this model does not have."""
+        return call
+
+    def run(self, call: Call) -> Any:
+        """The model's output, in which any array may be `Ended`."""
+        raise NotImplementedError
+
+    def traceable(self) -> Model:
+        """A copy that Paddle can convert to a graph. The error says what stands in the way."""
+        raise NotImplementedError
+
+
+class Native(paddle.nn.Layer):
+    """A Layer of patta's own, which describes itself."""
+
+    def _interface(self) -> Model:
+        raise NotImplementedError
+
+
+class ArrayLayer(Native):
     """A layer that reads NumPy arrays as they are, never writes to them, and has no gradients."""
 
-    input_specs: Sequence[InputSpec] = ()
-    takes_markers = False  # Whether `Spatial` and `PerSample` arguments should stay marked.
+    on_gpu = False
+
+    def _interface(self) -> Model:
+        return Adapter(self, on_gpu=self.on_gpu, on_runtime=True)
+
+    def as_layer(self) -> paddle.nn.Layer:
+        """The same model on Paddle's own operators."""
+        raise NotImplementedError
 
 
-def input_specs(model: Model) -> Sequence[InputSpec]:
-    """The inputs that a model was saved for; none for a live one."""
-    if isinstance(model, ArrayLayer):
-        return model.input_specs
-    if not isinstance(model, compat.LOADED_LAYERS):
-        return ()
-    return getattr(model, "input_specs", None) or [
-        InputSpec.of(spec.name, spec.shape, compat.dtype_name(spec.dtype))
-        for spec in model._input_spec()  # type: ignore[attr-defined]
-    ]
+class SavedAs(NamedTuple):
+    """What `load_model` read from a model's files."""
+
+    input_specs: Sequence[InputSpec]
+    endings: Sequence[Ending] = ()
 
 
-def in_order(
-    specs: Sequence[InputSpec], args: Sequence[Any], named: Mapping[str, Any]
-) -> list[Array]:
-    """A saved model's inputs, in its order and dtypes. Positions fill the names not given."""
-    names = [spec.name for spec in specs]
-    unnamed = [name for name in names if name not in named]
-    if len(args) != len(unnamed) or not set(named) <= set(names):
-        raise TypeError(
-            f"The model's inputs are {names}, but it was given {len(args)} by position and "
-            f"{list(named) or 'none'} by name."
-        )
-    given = {**dict(zip(unnamed, args)), **named}
-    return [_as_saved(given[spec.name], spec) for spec in specs]
-
-
-def _as_saved(x: Array, spec: InputSpec) -> Array:
-    if not arrays.is_array(x):
-        raise TypeError(
-            f"Input {spec.name!r} must be a tensor or an array, not {type(x).__name__}."
-        )
-    if arrays.is_float(x) and "float" not in spec.dtype:
-        raise TypeError(f"Input {spec.name!r} must be {spec.dtype}, not {arrays.dtype(x)}.")
-    if x.ndim >= 4 and arrays.dtype(x) in ("uint8", "uint16") and "float" in spec.dtype:
-        raise TypeError(
-            f"Input {spec.name!r} must be {spec.dtype}, not {arrays.dtype(x)}. Convert the images, "
-            "and normalise them as in training."
-        )
-    return arrays.cast(arrays.tensor(x) if spec.dtype == "bfloat16" else x, spec.dtype)
-
-
-def check_shapes(specs: Sequence[InputSpec], inputs: Sequence[Array], whole: bool = False) -> None:
-    """Paddle does not check, and a model with a size baked in would return garbage."""
-    for spec, x in zip(specs, inputs):
-        if not spec.fits(x.shape) or (
-            whole and spec.shape[:1] not in ((None,), tuple(x.shape[:1]))
-        ):
-            raise ValueError(
-                f"Input {spec.name!r} has shape {sizes.show(tuple(x.shape))}, but the model was "
-                f"saved for {sizes.show(spec.shape)}. {spec.remedy(x.shape)}"
-            )
-
-
-def serve(run: Model, specs: Sequence[InputSpec], inputs: Sequence[Array]) -> Any:
-    """Call a saved model on inputs of checked shapes, in slices if its batch is fixed."""
-    check_shapes(specs, inputs)
-    pairs = [(spec.shape[0], x.shape[0]) for spec, x in zip(specs, inputs) if spec.shape]
-    misfits = {(saved, given) for saved, given in pairs if saved not in (None, given)}
-    if not misfits:
-        return run(*inputs)
-    (step, count), *others = misfits
-    if others or not step or not count:
-        found = ", ".join(f"{s.name!r} has {list(x.shape)}" for s, x in zip(specs, inputs))
-        raise ValueError(f"The inputs' batches cannot be cut to the model's fixed batch: {found}.")
-
-    def run_slice(start: int) -> Any:
-        rows = np.arange(start, start + step).clip(max=count - 1)
-        output = run(*(arrays.take(x, rows, 0) if [*x.shape][:1] == [count] else x for x in inputs))
-        return paddle.utils.map_structure(lambda y: _first_rows(y, count - start, step), output)
-
-    slices = [run_slice(start) for start in range(0, count, step)]
-    return paddle.utils.map_structure(lambda *parts: arrays.concat(parts), *slices)
-
-
-def _first_rows(output: Array, count: int, batch: int) -> Array:
-    if output.ndim and count >= batch:
-        return output
-    if [*output.shape][:1] != [batch]:
-        raise ValueError(
-            f"The model has a fixed batch of {batch} and an output of shape {list(output.shape)}, "
-            f"which cannot be shared out by image. Pass batches of {batch}."
-        )
-    return output[:count]
-
-
-def check_callable(model: Model) -> Model:
+def adapt(model: ModelLike) -> Model:
+    if isinstance(model, paddle.Model):
+        model = model.network
+    if isinstance(model, Native):
+        return model._interface()
     if not callable(model):
         raise TypeError(f"model must be callable, not {model!r}. For a path, use load_model.")
-    return model
+    return Adapter(model, *_saved_as(model))
 
 
-def layer_of(model: Model) -> paddle.nn.Layer | None:
-    """The layer that a model is, or is a method of."""
-    owner = getattr(model, "__self__", model)
-    return owner if isinstance(owner, paddle.nn.Layer) else None
+def _saved_as(model: Any) -> SavedAs:
+    if not isinstance(model, compat.LOADED_LAYERS):
+        return SavedAs(())
+    if "saved_as" in vars(model):  # It is from `load_model`.
+        return vars(model)["saved_as"]
+    specs = model._input_spec()  # type: ignore[attr-defined]
+    return SavedAs([InputSpec.of(s.name, s.shape, compat.dtype_name(s.dtype)) for s in specs])
 
 
-def for_weights(x: Array, model: Model) -> Array:
-    """NumPy makes float64 of its own accord, which a Layer with float32 weights refuses."""
-    layer = layer_of(model) if arrays.on_host(x) and x.dtype == np.float64 else None
-    weights = layer.parameters()[:1] if layer is not None else []
-    return x.astype("float32") if [arrays.dtype(p) for p in weights] == ["float32"] else x
+def image_spec(specs: Sequence[InputSpec], named: Mapping[Any, object]) -> InputSpec | None:
+    """The first input that can hold images, and that is not given by name."""
+    return next((s for s in specs if len(s.shape) >= 4 and s.name not in named), None)
 
 
-def layers_of(model: Model) -> list[paddle.nn.Layer]:
-    """`Layer.sublayers` is several times slower, as it builds names."""
-    root = layer_of(model)
-    layers = [] if root is None else [root]
-    for layer in layers:
-        layers += [child for child in layer._sub_layers.values() if child is not None]
-    return layers
+@dataclass(frozen=True)
+class Adapter(Model):
+    """A Layer or a function."""
 
+    function: Callable[..., Any]
+    input_specs: Sequence[InputSpec] = ()
+    endings: Sequence[Ending] = ()
+    on_gpu: bool | None = None
+    on_runtime: bool = False
+    takes_markers: bool = False
 
-_lock = threading.Lock()
-_users: Counter[int] = Counter()  # How many calls hold each training layer in eval mode.
+    def extra_names(self) -> Sequence[str]:
+        if self.input_specs:
+            return [s.name for s in self.input_specs if s is not image_spec(self.input_specs, {})]
+        function = getattr(self.function, "forward", self.function)
+        return list(inspect.signature(function).parameters)[1:]
 
+    def layers(self) -> list[paddle.nn.Layer]:
+        layer = layer_of(self.function)
+        return [] if layer is None else [layer]
 
-@contextmanager
-def evaluating(model: Model, gradients: bool = False) -> Iterator[None]:
-    """Run a model in eval mode, with or without gradients, and leave it as it was."""
-    layers = layers_of(model)
-    with _eval_mode(layers), paddle.set_grad_enabled(gradients), ExitStack() as stack:
-        for layer in layers if gradients else ():
-            if isinstance(layer, compat.LOADED_LAYERS):
-                stack.enter_context(compat.recording_gradients(layer))
-        yield
+    def accept(self, call: Call) -> Call:
+        names = [spec.name for spec in self.input_specs]
+        absent = [key for key, m in call.markers().items() if m.optional and m.title not in names]
+        if not (names and absent):
+            return call
+        return replace(call, extras={k: x for k, x in call.extras.items() if k not in absent})
 
+    def run(self, call: Call) -> Any:
+        image = arrays.move_axis(call.image, 1, -1) if call.channels_last else call.image
+        image = self._handed(image, call.source, call)
+        extras = {key: self._argument(value, call) for key, value in call.extras.items()}
+        args = [value for key, value in extras.items() if isinstance(key, int)]
+        named = {key: value for key, value in extras.items() if isinstance(key, str)}
+        if self.on_runtime:
+            return self._ended(self._called(image, args, named, call.as_dict))
+        with evaluating(self.function):
+            return self._ended(self._called(image, args, named, call.as_dict))
 
-@contextmanager
-def _eval_mode(layers: Sequence[paddle.nn.Layer]) -> Iterator[None]:
-    """Each layer stays in eval mode until the last thread that uses it is done."""
-    with _lock:
-        held = {id(x): x for x in layers if compat.is_training(x) or id(x) in _users}
-        for key, layer in held.items():
-            _users[key] += 1
-            compat.set_training(layer, False)
-    try:
-        yield
-    finally:
-        with _lock:
-            for key, layer in held.items():
-                _users[key] -= 1
-                if not _users[key]:
-                    del _users[key]
-                    compat.set_training(layer, True)
+    def _argument(self, value: object, call: Call) -> object:
+        if not isinstance(value, PerSample) or self.takes_markers:
+            return value
+        return self._handed(value.array, value.value, call)
+
+    def _handed(self, x: Array, source: Array, call: Call) -> Array:
+        """Users' models get a tensor of their own, as some normalise their input in place."""
+        x, name = for_weights(x, self.function), arrays.dtype(source)
+        if self.on_runtime and name not in arrays.HALF:
+            return x
+        own = x if arrays.on_host(x) or arrays.tracing() else x.clone()
+        own = arrays.tensor(own, like=call.source)
+        return arrays.cast(own, name) if name in arrays.HALF else own
+
+    def _called(self, image: Array, args: list[Any], named: dict[str, Any], as_dict: bool) -> Any:
+        function = paddle.jit.dy2static.Call(self.function) if arrays.tracing() else self.function
+        if spec := image_spec(self.input_specs, named):
+            inputs = in_order(self.input_specs, args, {spec.name: image, **named})
+            if self.on_runtime or arrays.tracing():
+                return function(*inputs)
+            return serve(function, self.input_specs, inputs)
+        return function({"image": image, **named}) if as_dict else function(image, *args, **named)
+
+    def _ended(self, output: Any) -> Any:
+        if not self.endings:
+            return output
+        ended = list(map(Ended, paddle.utils.flatten(output), self.endings))
+        return paddle.utils.pack_sequence_as(output, ended)
+
+    def traceable(self) -> Model:
+        if not isinstance(self.function, paddle.nn.Layer):
+            raise NotImplementedError("a Python function as model (use a paddle.nn.Layer)")
+        stand_ins = {
+            id(layer): layer.as_layer() if isinstance(layer, ArrayLayer) else layer
+            for layer in layers_of(self.function)
+            if isinstance(layer, (ArrayLayer, *compat.LOADED_LAYERS))
+        }
+        function = copy.deepcopy(self.function, stand_ins)
+        return replace(self, function=function, on_gpu=None, on_runtime=False)

@@ -10,12 +10,13 @@ from typing import Any
 from .. import arrays
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
-from . import interface as models
 from . import saving
 from .backends.predictor import TOLERANCE
 from .backends.runner import Runner, agree, first_line
 from .backends.settings import Settings
-from .interface import InputSpec
+from .interface import ArrayLayer, Native
+from .layers import for_weights, layers_of
+from .specs import InputSpec
 
 KEPT_GRAPHS = 8
 CHECKED_SHAPES = 3  # A graph for any size is trusted once it has matched the Layer on so many.
@@ -96,7 +97,7 @@ def _freed(x: Array) -> tuple[int | None, ...]:
     return tuple(side if axis == channels else None for axis, side in enumerate(x.shape))
 
 
-class AcceleratedModel(models.ArrayLayer):
+class AcceleratedModel(ArrayLayer):
     """See `accelerate`."""
 
     def __init__(self, layer: paddle.nn.Layer, settings: Settings) -> None:
@@ -104,7 +105,7 @@ class AcceleratedModel(models.ArrayLayer):
         self.settings, self.on_gpu = settings, settings.gpu is not None
         # In a tuple, the snapshot is no sublayer: neither train() nor an optimiser reaches it.
         self.snapshot = (copy.deepcopy(layer),)
-        for part in models.layers_of(self.snapshot[0]):
+        for part in layers_of(self.snapshot[0]):
             compat.set_training(part, False)
         self.graphs: OrderedDict[Any, _Graph] = OrderedDict()
         self.size_bound: set[str] = set()  # Kinds of call that need one graph per shape.
@@ -138,7 +139,7 @@ class AcceleratedModel(models.ArrayLayer):
             return output
 
     def _in_model_dtype(self, x: Any) -> Any:
-        return models.for_weights(x, self.snapshot[0]) if arrays.is_array(x) else x
+        return for_weights(x, self.snapshot[0]) if arrays.is_array(x) else x
 
     def _run(self, key: Any, arguments: Any, inputs: list[Array], free: bool) -> Any:
         if key not in self.graphs:
@@ -175,10 +176,11 @@ def accelerate(
     """
     if not isinstance(layer, paddle.nn.Layer):
         raise TypeError(f"accelerate needs a paddle.nn.Layer, not {type(layer).__name__}.")
-    if any(hasattr(x, "with_views") for x in models.layers_of(layer)):
-        raise TypeError("accelerate takes the model, not its TTA wrapper: wrap what it returns.")
-    if any(
-        isinstance(x, (models.ArrayLayer, *compat.LOADED_LAYERS)) for x in models.layers_of(layer)
-    ):
+    if any(isinstance(x, Native) and not isinstance(x, ArrayLayer) for x in layers_of(layer)):
+        raise TypeError(
+            "accelerate takes one live model, not its TTA wrapper or an Ensemble: wrap what it "
+            "returns."
+        )
+    if any(isinstance(x, (ArrayLayer, *compat.LOADED_LAYERS)) for x in layers_of(layer)):
         raise TypeError("accelerate needs a live Layer. A saved model is fast through load_model.")
     return AcceleratedModel(layer, Settings.of(device, threads, precision))

@@ -8,9 +8,11 @@ from collections.abc import Iterable
 from ..arrays.compat import paddle
 from ..support import checks
 from .backends.settings import Settings
+from .endings import reopen
 from .files import SavedModel
-from .interface import InputSpec
-from .loaded import InferenceModel, load_jit
+from .interface import SavedAs
+from .loaded import ArgmaxModel, InferenceModel, load_jit
+from .specs import InputSpec
 
 
 def load_model(
@@ -32,14 +34,17 @@ def load_model(
     checks.choice("backend", backend, ("auto", "inference", "jit"))
     if backend == "jit" and (device, threads, precision) != (None, None, "fp32"):
         raise ValueError('device, threads and precision do not apply to backend="jit".')
-    saved = SavedModel.read(path)
+    saved, endings = reopen(SavedModel.read(path))
     names = None if output_names is None else _check_names(output_names, saved)
     specs = saved.program.inputs if check_shape else list(map(_any_size, saved.program.inputs))
+    saved_as = SavedAs(specs, endings)
     # Other accelerators than GPUs are only reached through Paddle's eager mode.
     elsewhere = device is None and not paddle.get_device().startswith(("cpu", "gpu"))
     if backend == "jit" or (backend == "auto" and elsewhere):
-        return load_jit(saved, specs, names)
-    return InferenceModel(saved, Settings.of(device, threads, precision), specs, names)
+        model = load_jit(saved, saved_as, names)
+    else:
+        model = InferenceModel(saved, Settings.of(device, threads, precision), saved_as, names)
+    return ArgmaxModel(model) if any(ending.argmax for ending in endings) else model
 
 
 def _check_names(output_names: Iterable[str], saved: SavedModel) -> list[str]:

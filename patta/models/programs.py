@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..arrays.compat import paddle
 from .backends import onednn
 from .graph import Graph, attribute, attributes, type_of
-from .interface import InputSpec
+from .specs import InputSpec
 
 proto = paddle.base.proto.framework_pb2
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
 from .files import SavedModel
-from .interface import InputSpec
+from .specs import InputSpec
 
 _lock = threading.Lock()  # Paddle converts code in global state.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,17 +10,22 @@ from .. import arrays
 from ..arrays import Array, sizes
 from ..arrays.compat import paddle
 from ..arrays.sizes import Size
-from ..kinds.boxes import Boxes
-from ..kinds.outputs import Keypoints, Label, Mask, Memo, Output
+from ..kinds.keypoints import Keypoints
+from ..kinds.kind import Answer, Context, Output, Value
+from ..kinds.label import Label
+from ..kinds.mask import Mask
 from ..merging.merge import Merge, MergeMode, check_mode, check_weights
 from ..merging.scores import Classes
 from ..support import checks
 from ..views.geometry import Crop, Rescale, Warp
 from ..views.routes import Route, View
 
+Canvases = dict[Size, list[Size]]  # The sizes of a loop's undone maps, by the image's size.
 Choice = tuple[Any, Any]  # A transform, and one of its values.
 
 _ANY_SIDE = 10**9  # Stands in for an unknown side, so large that whole pixels do not show.
+# The coverage of each undone output that is alive, by its id. Paddle 2's take no attributes.
+_COVERAGES: dict[int, Array] = {}
 _MASK, _LABEL, _POINTS = Mask(), Label(), Keypoints(scaled=True)
 
 
@@ -27,7 +33,7 @@ class Transformer:
     """One view. It remembers the size of the last image, which `size=` overrides."""
 
     def __init__(
-        self, view: View, choices: Sequence[Choice] = (), canvases: Memo | None = None
+        self, view: View, choices: Sequence[Choice] = (), canvases: Canvases | None = None
     ) -> None:
         self.view, self.choices = view, tuple(choices)
         self._route: Route | None = None
@@ -37,21 +43,19 @@ class Transformer:
         return f"Transformer({self.view.name})"
 
     def augment_image(self, image: Array) -> paddle.Tensor:
-        # A kernel borrows for itself, if that pays. Before several steps it is done once, here.
-        direct = (
-            len(self.view.steps) < 2 and not self.view.moves and isinstance(image, paddle.Tensor)
-        )
-        x = image if direct else arrays.borrow(image, "The image")
+        x = arrays.borrow(image, "The image")
         if x.ndim < 2:
             raise ValueError(
                 f"An image has a height and a width, but the shape is {list(x.shape)}."
             )
         x, self._route = self.view.apply(x, sizes.of_image(x))
-        return x if direct else arrays.hand_back(x, image)
+        is_same = not self.view.steps and not arrays.on_host(image)
+        return image if is_same else arrays.hand_back(x, image)
 
     def deaugment_mask(self, mask: Array, *, size: Size | None = None) -> paddle.Tensor:
-        """Parts that the view did not see are zero; `coverage` tells which."""
-        if not self.view.moves and isinstance(mask, paddle.Tensor) and not self._is_strided(mask):
+        """Parts that the view did not see are zero, and a `Merger` gives them no vote."""
+        if not self.view.moves and not self.view.opaque and isinstance(mask, paddle.Tensor):
+            self._place(mask, size)  # The other views of the loop learn the model's stride.
             return mask
         return self.deaugment(mask, _MASK, size=size)
 
@@ -62,23 +66,24 @@ class Transformer:
         """Points are in 0..1, with x and y on the last axis."""
         return self.deaugment(keypoints, _POINTS, size=size)
 
-    def deaugment(self, output: Any, kind: Output, *, size: Size | None = None) -> Any:
+    def deaugment(self, output: Value, kind: Output, *, size: Size | None = None) -> Value:
         """Undo the view on any kind of output, such as `Heatmap(flip_pairs=[(1, 2)])`."""
         kind.check(self.view)
-        if isinstance(kind, Boxes):
-            return kind.undo(kind.read(output, None, None), self._find_route(size), {}).value
-        x = arrays.borrow(output, "The output")
-        memo: Memo = {}
-        if isinstance(kind, Mask):
-            route, memo["canvas"] = self._place(x, size)
+        if kind.is_map:
+            route, canvas = self._place(kind.channels_first(arrays.borrow(output)), size)
         else:
-            in_pixels = isinstance(kind, Keypoints) and not kind.scaled
-            route = self._find_route(size, guess=not in_pixels)
-        undone, seen = kind.undo(x, route, memo)
-        if undone is x and not arrays.on_host(output):
-            return output
-        undone = undone if seen is None else arrays.where(seen, undone, 0)
-        return arrays.hand_back(kind.finish(undone, memo), output)
+            route, canvas = self._find_route(size, guess=not kind.in_pixels), None
+        bound = kind.bind(Context(route.trail[0], canvas=canvas))
+        x = bound.read(Answer(output))
+        undone, seen = bound.undo(x, route)
+        if not arrays.is_array(undone):
+            return bound.finish(undone)
+        if seen is None:
+            return arrays.hand_back(bound.finish(undone), output)
+        result = arrays.hand_back(bound.finish(arrays.where(seen, undone, 0)), output)
+        _COVERAGES[id(result)] = bound.finish(seen)
+        weakref.finalize(result, _COVERAGES.pop, id(result))
+        return result
 
     def coverage(self, mask: Array = None, *, size: Size | None = None) -> paddle.Tensor:
         """`[1, 1, H, W]`: 1 where the view saw the image, else 0.
@@ -91,11 +96,6 @@ class Transformer:
         x = arrays.borrow(mask, "The mask")
         route, canvas = self._place(x, size)
         return arrays.tensor(route.coverage(sizes.size_of(x, len(canvas)), canvas, like=x), mask)
-
-    def _is_strided(self, mask: paddle.Tensor) -> bool:
-        """If so, the other views of the loop must learn its size."""
-        size = self._route.trail[0] if self._route else ()
-        return tuple(mask.shape)[-len(size) :] != size
 
     def _place(self, x: Array, size: Size | None) -> tuple[Route, Size]:
         """A map's route and its size once undone, on which all the views of a loop agree."""
@@ -155,14 +155,17 @@ class Merger:
         self._count = 0
 
     def append(self, x: Array, *, coverage: Array = None) -> None:
-        """Where `coverage` is 0, `x` gets no vote."""
+        """`x` gets no vote where `coverage` is 0. A mask that was just undone brings its own."""
         if self.weights is not None and self._count == len(self.weights):
             raise ValueError(
                 f"The Merger has {len(self.weights)} weights, but got one more output."
             )
         value, seen = arrays.borrow(x, "The output"), None
+        coverage = _COVERAGES.get(id(x)) if coverage is None else coverage
+        if self.type == "vote":
+            self._merge.classes.activate(value)  # A single channel is a yes or no.
         if coverage is not None:
-            seen = arrays.beside(arrays.borrow(coverage, "coverage") > 0, value)
+            seen = arrays.beside(arrays.borrow(coverage, "coverage").astype("float32") > 0, value)
             seen = seen[:, 0] if seen.ndim > value.ndim else seen
         if weight := 1 if self.weights is None else self.weights[self._count]:
             self._merge.add(value, weight, seen)

@@ -5,15 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, Union
+from typing import Union
 
 import numpy as np
 
-from ..kinds.outputs import Memo
 from ..support import checks
-from ..transforms.custom import BaseTransform
 from ..views.routes import View
-from .manual import Choice, Transformer
+from .custom import BaseTransform
+from .manual import Canvases, Choice, Transformer
 
 MAX_VIEWS = 10_000
 
@@ -42,7 +41,7 @@ class Views:
         return len(self.views)
 
     def __iter__(self) -> Iterator[Transformer]:
-        canvases: Memo = {}
+        canvases: Canvases = {}
         return (Transformer(*pair, canvases) for pair in zip(self.views, self.recipes))
 
     def __repr__(self) -> str:
@@ -55,6 +54,7 @@ class Views:
 
 
 Part = Union[BaseTransform, Views]
+PolicyLike = Union[Part, Iterable[Part], Iterable[Transformer]]
 
 
 class Compose(Views):
@@ -99,7 +99,7 @@ class RandomViews(Views):
         super().__init__([(), *itertools.islice(itertools.filterfalse(_is_plain, draws), self.n)])
 
 
-def as_policy(transforms: Any) -> Views:
+def as_policy(transforms: PolicyLike) -> Views:
     """A policy from a policy, a transform, or a list of those or of transformers."""
     if isinstance(transforms, Views):
         return transforms

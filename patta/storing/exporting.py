@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Optional
 
 import numpy as np
 
 from .. import arrays, functional
-from ..arrays import compat
+from ..arrays import Array, compat
 from ..arrays.compat import paddle
-from ..kinds.boxes import Boxes
-from ..models import interface as models
+from ..engine.plan import Plan
 from ..models import saving
 from ..models.backends.runner import agree, first_line
+from ..models.calls import Spatial
 from ..models.files import SUFFIXES, find_program, is_json_program, prefix_of
-from ..models.interface import InputSpec
 from ..models.loading import load_model
+from ..models.specs import InputSpec
 from ..support import checks
-from ..views.steps import Opaque
-from ..wrappers import TTAWrapper
+from ..wrappers import TTAWrapper, plan_of
+
+Shape = Sequence[Optional[int]]
+Trial = tuple[list[np.ndarray], list[Array]]  # Inputs, and the wrapper's results for them.
 
 _TOLERANCE = 5e-3  # OpenCV 4 places a warp's samples to a 32nd of a pixel only.
 _TRIAL_SIZES = ((64, 96), (256, 320), (512, 640))  # For free sides; the first that runs is used.
@@ -32,26 +33,38 @@ _TRIAL_SIZES = ((64, 96), (256, 320), (512, 640))  # For free sides; the first t
 def export(
     wrapper: TTAWrapper,
     path: str | os.PathLike[str],
-    input_shape: Sequence[int | None],
+    input_shape: Shape | Sequence[Shape],
     *,
     dtype: str = "float32",
 ) -> Path:
     """Save to the prefix `path`, and return the program's file. None marks a free dimension.
 
+    For a model of several images, as in change detection, `input_shape` is a list with a shape for
+    each. `dtype` is that of every input.
+
     The saved model is compared with the wrapper at two shapes before it replaces any file.
     """
-    _refuse_what_is_no_graph(wrapper)
-    spec = InputSpec("image", _check_shape(input_shape, wrapper), dtype)
+    try:
+        plan = plan_of(wrapper).traceable()
+    except NotImplementedError as obstacle:
+        raise ValueError(
+            f"This wrapper cannot be exported, as no graph can hold {obstacle}."
+        ) from None
+    shapes = checks.listed("input_shape", input_shape)
+    shapes = shapes if shapes and isinstance(shapes[0], Sequence) else [shapes]
+    specs = [
+        InputSpec(f"image_{count}" if count > 1 else "image", _check_shape(shape, plan), dtype)
+        for count, shape in enumerate(shapes, 1)
+    ]
     prefix = Path(prefix_of(path))
     if prefix.is_dir() or os.fspath(path).endswith(("/", os.sep)):
         prefix = prefix / "model"
-    traceable = _traceable(wrapper)
-    trials = _trials(traceable, spec)
+    trials = _trials(plan, specs)
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".patta-", dir=prefix.parent) as folder:
         draft = os.path.join(folder, "model")
         try:
-            saving.save(_Graph(traceable), [spec], draft)
+            saving.save(_Graph(plan), specs, draft)
         except Exception as error:  # The model's own code may raise anything.
             raise ValueError(f"The wrapper cannot be exported: {first_line(error)}") from error
         _verify(draft, trials)
@@ -69,40 +82,15 @@ def _replace(new: Path, old: Path) -> None:
         old.unlink(missing_ok=True)
 
 
-def _refuse_what_is_no_graph(wrapper: TTAWrapper) -> None:
-    if not isinstance(wrapper, TTAWrapper):
-        raise TypeError(f"export needs a TTA wrapper, not {type(wrapper).__name__}.")
-    kinds = [kind for _, kind in wrapper.kinds]
-    steps = [step for task in wrapper.tasks for step in task.view.steps]
-    layers = models.layers_of(wrapper.model)
-    found = {
-        "early_exit": wrapper.early_exit is not None,
-        "box fusion": any(isinstance(kind, Boxes) for kind in kinds),
-        "a Python function as merge_mode": any(callable(kind.merge_mode) for kind in kinds),
-        "a Python function as activation": any(callable(kind.activation) for kind in kinds),
-        "a Python function as model (use a paddle.nn.Layer)": layers[:1] != [wrapper.model],
-        "Tiled": any(getattr(layer, "takes_markers", False) for layer in layers),
-        **{
-            f"the Python transform {type(step.transform).__name__}": True
-            for step in steps
-            if isinstance(step, Opaque)
-        },
-    }
-    if names := [name for name, present in found.items() if present]:
-        raise ValueError(
-            f"This wrapper cannot be exported, as no graph can hold {' or '.join(names)}."
-        )
-
-
-def _check_shape(input_shape: Any, wrapper: TTAWrapper) -> tuple[int | None, ...]:
+def _check_shape(input_shape: Shape, plan: Plan) -> tuple[int | None, ...]:
     sides = checks.listed("input_shape", input_shape)
     shape = tuple(None if s in (None, -1) else checks.whole("input_shape", s) for s in sides)
-    if len(shape) not in (4, 5) or shape[-1 if wrapper.data_format.endswith("C") else 1] is None:
+    if len(shape) not in (4, 5) or shape[-1 if plan.channels_last else 1] is None:
         raise ValueError(
             "input_shape must be a batch with a fixed number of channels, such as "
             f"[None, 3, None, None], not {input_shape!r}."
         )
-    for saved in models.input_specs(wrapper.model)[:1]:
+    for saved in (spec for member in plan.ensemble for spec in member.model.input_specs[:1]):
         if saved.shape[0] not in (None, shape[0]):
             raise ValueError(
                 f"The model has a fixed batch of {saved.shape[0]}; input_shape must too."
@@ -110,76 +98,76 @@ def _check_shape(input_shape: Any, wrapper: TTAWrapper) -> tuple[int | None, ...
     return shape
 
 
-def _traceable(wrapper: TTAWrapper) -> TTAWrapper:
-    """A copy of the wrapper, around a copy of the model that Paddle can convert."""
-    stand_ins = {
-        id(layer): layer.as_layer() if hasattr(layer, "as_layer") else layer
-        for layer in models.layers_of(wrapper.model)
-        if hasattr(layer, "as_layer") or isinstance(layer, compat.LOADED_LAYERS)
-    }
-    return copy.deepcopy(wrapper, stand_ins)
-
-
 class _Graph(paddle.nn.Layer):
-    def __init__(self, wrapper: TTAWrapper) -> None:
+    def __init__(self, plan: Plan) -> None:
         super().__init__()
-        self.wrapper = wrapper
+        self.plan, self.held = plan, paddle.nn.LayerList(plan.layers())
 
-    def forward(self, inputs: list[Any]) -> Any:
-        return _trace(self.wrapper, inputs[0])
+    def forward(self, inputs: list[Array]) -> list[Array]:
+        return _trace(self.plan, inputs)
 
 
 @paddle.jit.not_to_static
-def _trace(wrapper: TTAWrapper, image: Any) -> Any:
+def _trace(plan: Plan, inputs: list[Array]) -> list[Array]:
     """The engine runs as it is and its operations are recorded. Only the model is converted."""
-    outputs = saving.as_outputs(_flat(wrapper.forward(image)))
+    outputs = saving.as_outputs(_results(plan, inputs))
     compat.keep_float64_unfused()
     return outputs
 
 
-def _flat(result: Any) -> list[Any]:
-    return [x for x in paddle.utils.flatten(result) if x is not None]
+def _results(plan: Plan, images: Sequence[Array]) -> list[Array]:
+    call = plan.call(images[0], [Spatial(x, image=True) for x in images[1:]])
+    return [x for x in paddle.utils.flatten(plan.result(call)) if x is not None]
 
 
-def _trials(wrapper: TTAWrapper, spec: InputSpec) -> list[tuple[np.ndarray, list[Any]]]:
-    """Two inputs that differ in every free dimension, and the wrapper's results for them."""
+def _trials(plan: Plan, specs: Sequence[InputSpec]) -> list[Trial]:
+    """Two sets of inputs that differ in every free dimension."""
     errors = []
     for short, long in _TRIAL_SIZES:
-        sides = ((1, 8, short, long), (3, 16, long + 32, short + 64))
+        trials = []
         try:
-            images = [_smooth_image(spec, wrapper.data_format, *free) for free in sides]
-            return [(image, _flat(wrapper(image))) for image in images]
+            for sides in ((1, 8, short, long), (3, 16, long + 32, short + 64)):
+                rng = np.random.default_rng(0)
+                images = [_smooth_image(spec, plan.channels_last, rng, *sides) for spec in specs]
+                trials.append((images, _results(plan, images)))
+            return trials
         except (ValueError, RuntimeError) as error:
             errors.append(error)
-            if None not in spec.shape[1:]:
+            if None not in specs[0].shape[1:]:
                 break
+    shape = list(specs[0].shape)
     raise ValueError(
-        f"The wrapper does not run on inputs of shape {list(spec.shape)}: {first_line(errors[0])}"
+        f"The wrapper does not run on inputs of shape {shape}: {first_line(errors[0])}"
     ) from errors[0]
 
 
-def _smooth_image(spec: InputSpec, layout: str, batch: int, *size: int) -> np.ndarray:
-    last = layout.endswith("C")
+def _smooth_image(
+    spec: InputSpec, last: bool, rng: np.random.Generator, batch: int, *size: int
+) -> np.ndarray:
     shape = (spec.shape[0], spec.shape[-1], *spec.shape[1:-1]) if last else spec.shape
     filled = [s or free for s, free in zip(shape, (batch, 0, *size[2 - len(shape) :]))]
-    coarse = np.random.default_rng(batch).random([*filled[:2], *(s // 8 + 2 for s in filled[2:])])
+    coarse = rng.random([*filled[:2], *(s // 8 + 2 for s in filled[2:])])
     image = functional.resize(coarse, tuple(filled[2:]), "linear") * (
         1 if "float" in spec.dtype else 255
     )
     return arrays.contiguous(np.moveaxis(image, 1, -1) if last else image).astype(spec.dtype)
 
 
-def _verify(prefix: str, trials: list[tuple[np.ndarray, list[Any]]]) -> None:
+def _verify(prefix: str, trials: list[Trial]) -> None:
     model = load_model(prefix, backend="jit")
-    for image, expected in trials:
+    for images, expected in trials:
         problem = "its results differ from the wrapper's"
         try:
             with paddle.no_grad():
-                if agree(_flat(model(paddle.to_tensor(image))), expected, _TOLERANCE):
+                if agree(
+                    paddle.utils.flatten(model(*map(paddle.to_tensor, images))),
+                    expected,
+                    _TOLERANCE,
+                ):
                     continue
         except (ValueError, RuntimeError) as error:
             problem = first_line(error)
         raise ValueError(
-            f"The exported model fails at shape {list(image.shape)}, so nothing was saved: "
+            f"The exported model fails at shape {list(images[0].shape)}, so nothing was saved: "
             f"{problem}. If the model works at one size only, fix that size in input_shape."
         )

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import transforms
-from ..engine.tiling import Tiled
 from ..kinds.boxes import Boxes
-from ..kinds.outputs import Heatmap, Key, Keypoints, Label, Mask, Output
-from ..models.interface import Model
+from ..kinds.heatmap import Heatmap
+from ..kinds.keypoints import Keypoints
+from ..kinds.kind import Key, Output
+from ..kinds.label import Label
+from ..kinds.mask import Mask
+from ..kinds.outputs import Kinds, Outputs
+from ..merging.merge import MODES
+from ..models.interface import ModelLike
 from ..policies.manual import Choice
-from ..policies.policy import Views
-from ..support import checks
+from ..policies.policy import Views, as_policy
+from ..support import checks, documents
 from ..support.atomic import write_text
 from ..transforms import FiveCrops
 from ..transforms.builtin import Switch
-from ..wrappers import TTAWrapper
+from ..wrappers import TTAWrapper, plan_of
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Pydantic is slow to import.
     from . import policy_schema as schema
 
 VERSION = 1
@@ -57,18 +62,21 @@ _OPTIONS = {
 
 def save_policy(wrapper: TTAWrapper, path: str | os.PathLike[str]) -> None:
     """Write the views, weights and options. Functions and users' own classes cannot be saved."""
-    if not isinstance(wrapper, TTAWrapper):
-        raise TypeError(f"wrapper must be a TTA wrapper, not {type(wrapper).__name__}.")
-    given: Any = wrapper.outputs
-    outputs = [_output_entry(key, given if key is None else given[key]) for key, _ in wrapper.kinds]
+    plan, given = plan_of(wrapper), Outputs.of(wrapper.outputs)
+    outputs = list(map(_output_entry, given.keys, given.kinds))
     head: dict[str, Any] = {"version": VERSION, "outputs": outputs}
-    if not isinstance(given, (Output, Mapping)):
-        head["returns"] = "tuple" if isinstance(given, tuple) else "list"
-    head |= {name: x for name in _SETTINGS if (x := getattr(wrapper, name)) is not None}
-    recipes = wrapper.transforms.recipes
+    if isinstance(given.structure, (list, tuple)):
+        head["returns"] = "tuple" if isinstance(given.structure, tuple) else "list"
+        if given.structure[-1] is None:
+            head["length"] = len(given.structure)
+    settings = {name: getattr(wrapper, name) for name in _SETTINGS}
+    settings |= {
+        name: getattr(plan, name) for name in ("early_exit", "pad_to_multiple", "max_batch")
+    }
+    head |= {name: x for name, x in settings.items() if x is not None}
     views = [
         {"weight": weight, "steps": [_step_entry(t, x) for t, x in recipe if t.steps(x)]}
-        for recipe, weight in zip(recipes, wrapper.weights or [1] * len(recipes))
+        for recipe, weight in zip(as_policy(wrapper.transforms).recipes, plan.weights)
     ]
     # A line for each view is easier to edit than a line for each number.
     fields = "".join(f'  "{name}": {_json(value)},\n' for name, value in head.items())
@@ -93,8 +101,8 @@ def _built_in_name(x: Any, known: Mapping[str, type]) -> str:
 
 
 def _output_entry(key: Key, kind: Output) -> dict[str, Any]:
-    fields = {"kind": _built_in_name(kind, _KINDS), "key": key, **vars(kind)}
-    return {name: x for name, x in fields.items() if x is not None and x is not False and x != []}
+    keyed = {} if key is None else {"key": key}
+    return {"kind": _built_in_name(kind, _KINDS), **keyed, **kind.options()}
 
 
 def _step_entry(transform: Any, value: Any) -> dict[str, Any]:
@@ -107,9 +115,9 @@ def _step_entry(transform: Any, value: Any) -> dict[str, Any]:
     return entry | {"options": options} if options else entry
 
 
-def load_policy(path: str | os.PathLike[str], model: Model) -> TTAWrapper:
+def load_policy(path: str | os.PathLike[str], model: ModelLike) -> TTAWrapper:
     """The saved wrapper, around `model`."""
-    if not callable(model):
+    if isinstance(model, (str, os.PathLike)):
         raise TypeError(f"load_policy takes a path and then a callable model, not {model!r}.")
     with _blaming(f"Cannot load the policy {os.fspath(path)}"):
         policy = _parsed(Path(path).read_bytes())
@@ -119,11 +127,20 @@ def load_policy(path: str | os.PathLike[str], model: Model) -> TTAWrapper:
             for i, view in enumerate(policy.views)
         )
         weights = [view.weight for view in policy.views]
-        if isinstance(model, Tiled) and model.outputs is None and policy.outputs[0].kind == "Boxes":
-            model = model.for_boxes(outputs)
         settings = {name: getattr(policy, name) for name in _SETTINGS}
+        settings |= _unused(policy, Outputs.of(outputs).kinds)
         weighted = any(weight != 1 for weight in weights)
         return TTAWrapper(model, views, outputs, weights=weights if weighted else None, **settings)
+
+
+def _unused(policy: schema.Policy, kinds: Sequence[Output]) -> dict[str, str | None]:
+    """Version 1 may hold a merge mode or an activation that is for none of its outputs."""
+    unused: dict[str, str | None] = {}
+    if policy.merge_mode in MODES and not any(kind.takes(policy.merge_mode) for kind in kinds):
+        unused["merge_mode"] = "mean"
+    if not any(kind.with_activation(policy.activation) for kind in kinds):
+        unused["activation"] = None
+    return unused
 
 
 @contextmanager
@@ -140,7 +157,7 @@ def _parsed(content: bytes) -> schema.Policy:
     from .policy_schema import Policy
 
     with _blaming("it is not JSON"):
-        fields = json.loads(content)
+        fields = documents.from_json(content)
     if not isinstance(fields, dict):
         raise ValueError("it must hold an object with the fields version, outputs and views.")
     if (version := fields.get("version", VERSION)) != VERSION:
@@ -156,7 +173,7 @@ def _field(location: tuple[Any, ...]) -> str:
     return "".join(f"[{x}]" if isinstance(x, int) else f".{x}" for x in location).lstrip(".")
 
 
-def _outputs(policy: schema.Policy) -> Any:
+def _outputs(policy: schema.Policy) -> Kinds:
     kinds: dict[Any, Output] = {}
     for index, entry in enumerate(policy.outputs):
         with _blaming(f"outputs[{index}]"):
@@ -168,7 +185,7 @@ def _outputs(policy: schema.Policy) -> Any:
             kinds[entry.key] = _KINDS[entry.kind](**options)
     if policy.returns == "dict":
         return kinds.get(None, kinds)
-    listed = [kinds.get(position) for position in range(max(kinds) + 1)]
+    listed = [kinds.get(position) for position in range(max(max(kinds) + 1, policy.length))]
     return tuple(listed) if policy.returns == "tuple" else listed
 
 

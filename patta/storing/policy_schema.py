@@ -5,6 +5,7 @@ from typing import Any, Literal, Optional, Union
 from pydantic import BaseModel, ConfigDict, Field
 
 Activation = Optional[Literal["softmax", "sigmoid"]]
+Switch = Union[bool, float, None]  # Any number but 0 is true.
 
 
 class Part(BaseModel):
@@ -29,8 +30,11 @@ class Output(Part):
     activation: Activation = None
     flip_pairs: Optional[list[list[int]]] = None
     shift: Union[bool, float, None] = None
-    scaled: Optional[bool] = None
-    pixel_centers: Optional[bool] = None
+    multi_label: Optional[bool] = None
+    threshold: Union[float, list[float], None] = None
+    channels_last: Optional[bool] = None
+    scaled: Switch = None
+    pixel_centers: Switch = None
     iou_threshold: Optional[float] = None
 
 
@@ -38,6 +42,7 @@ class Policy(Part):
     version: Literal[1]
     outputs: list[Output] = Field(min_length=1)
     returns: Literal["dict", "list", "tuple"] = "dict"  # Of outputs that have keys.
+    length: int = Field(0, ge=0, le=1001)  # Of a list or tuple that ends in skipped outputs.
     merge_mode: str = "mean"
     activation: Activation = None
     early_exit: Union[bool, float] = False

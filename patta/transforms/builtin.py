@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..arrays import Array
+from ..policies.custom import HOOKS, BaseTransform, ImageOnlyTransform
 from ..policies.manual import Transformer
 from ..support import checks
 from ..views.routes import View
 from ..views.steps import Opaque, Step
-from .custom import HOOKS, BaseTransform, ImageOnlyTransform
 
 
 class BuiltIn(BaseTransform):
@@ -40,6 +40,8 @@ class BuiltIn(BaseTransform):
 
     def _transformer(self, args: tuple[Any, ...], params: dict[str, Any]) -> Transformer:
         name = type(self).__name__
+        for unknown in params:
+            checks.choice(f"A keyword of {name}'s hooks", unknown, (self.pname, "image_size"))
         value = args[0] if args else params.get(self.pname, self.params[0])
         return Transformer(View(self._own_steps(value), name, (name,) if self.planar else ()))
 

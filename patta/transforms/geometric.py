@@ -9,11 +9,11 @@ import numpy as np
 
 from ..arrays import Array
 from ..functional.resample import INTERPOLATIONS
+from ..policies.custom import DualTransform
 from ..support import checks
 from ..views.geometry import AXES, Crop, Orient, Rescale, Roll, Warp
 from ..views.steps import Step
 from .builtin import BuiltIn, Switch
-from .custom import DualTransform
 
 MAX_SCALE = 64
 

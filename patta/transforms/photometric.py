@@ -10,10 +10,10 @@ import numpy as np
 from .. import arrays, functional
 from ..arrays import Array
 from ..functional.filters import KernelSize, Sigma, kernel_sides
+from ..policies.custom import ImageOnlyTransform
 from ..support import checks
 from ..views.steps import Adjust, Step
 from .builtin import BuiltIn
-from .custom import ImageOnlyTransform
 
 
 class _Photometric(BuiltIn, ImageOnlyTransform):

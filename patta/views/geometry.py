@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .. import arrays
 from ..arrays import Array, sizes
 from ..arrays.sizes import Side, Size
@@ -27,6 +29,15 @@ def inside(x: Array, axis: int, source: Array, side: Side) -> Array:
     """Ones where positions along an axis of `x` lie within a side, else zeros."""
     within = (source > -1e-3).astype("float32") * (source - side < 1e-3 - 1).astype("float32")
     return arrays.beside(arrays.along(within, axis, x.ndim), x)
+
+
+def _seen_in(seen: Array, start: Size, cells: Size) -> Array:
+    """A block of ones and zeros, placed at `start` among zeros."""
+    counts = sizes.size_of(seen, len(cells))
+    seen = window(seen, tuple(-first for first in start), cells)
+    for axis, side, first, count in zip(range(-len(cells), 0), cells, start, counts):
+        seen = seen * inside(seen, axis, sizes.positions(side, first, count) - first, count)
+    return seen
 
 
 @dataclass(frozen=True)
@@ -205,10 +216,8 @@ class Crop(Step):
         return window(fit(x, count), tuple(-first for first in start), cells)
 
     def undo_seen(self, seen: Array, frames: Frames, cells: Size) -> Array:
-        seen = self.undo_dense(seen, frames, cells)
-        for axis, side, first, count in zip((-2, -1), cells, *self._span(frames, cells)):
-            seen = seen * inside(seen, axis, sizes.positions(side, first, count) - first, count)
-        return seen
+        start, count = self._span(frames, cells)
+        return _seen_in(fit(seen, count), start, cells)
 
     def undo_points(self, points: Points, frames: Frames) -> Points:
         return tuple(at + first for at, first in zip(points, self._start(frames.before)))
@@ -228,22 +237,37 @@ class Window(Step):
     def apply(self, image: Array) -> Array:
         return window(image, self.start, self.size)
 
+    def undo_dense(self, x: Array, frames: Frames, cells: Size) -> Array:
+        return window(x, tuple(-first for first in self._first_cell(frames, cells)), cells)
+
+    def undo_seen(self, seen: Array, frames: Frames, cells: Size) -> Array:
+        return _seen_in(seen, self._first_cell(frames, cells), cells)
+
+    def _first_cell(self, frames: Frames, cells: Size) -> Size:
+        return tuple(map(sizes.nearest, np.multiply(self.start, cells) / frames.before))
+
     def undo_points(self, points: Points, frames: Frames) -> Points:
         return tuple(at + first for at, first in zip(points, self.start))
 
 
 @dataclass(frozen=True)
 class Pad(Step):
-    """Repeats the far edges until each side is a multiple."""
+    """Extends the far edges until each side is a multiple: with `fill`, or by repeating them."""
 
     multiple: int
+    fill: float | None = None
 
     def output_size(self, size: Size) -> Size:
         return tuple(sizes.ceil(side / self.multiple) * self.multiple for side in size)
 
     def apply(self, image: Array) -> Array:
-        size = self.output_size(sizes.size_of(image, image.ndim - 2))
-        return window(image, (0,) * len(size), size)
+        given = sizes.size_of(image, image.ndim - 2)
+        origin, size = (0,) * len(given), self.output_size(given)
+        padded = window(image, origin, size)
+        if self.fill is None or sizes.same(size, given):
+            return padded
+        ones = arrays.library(image).ones_like(image[:1, :1], dtype="float32")
+        return arrays.where(_seen_in(ones, origin, size) > 0, padded, self.fill)
 
     def undo_dense(self, x: Array, frames: Frames, cells: Size) -> Array:
         kept = self.cells_before(sizes.size_of(x, len(cells)), frames)

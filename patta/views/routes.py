@@ -14,7 +14,7 @@ from ..arrays import Array, sizes
 from ..arrays.compat import paddle
 from ..arrays.sizes import Size
 from .geometry import Orient, fit
-from .steps import Adjust, Frames, Opaque, Points, Step
+from .steps import Frames, Opaque, Points, Step
 
 WHOLLY_SEEN = 0.99999  # A cell that is blended with fill or filler counts as unseen.
 
@@ -48,7 +48,7 @@ class View:
     @cached_property
     def moves(self) -> bool:
         """Whether there is anything to undo on a map or on points."""
-        return not all(isinstance(step, Adjust) for step in self.steps)
+        return any(step.moves for step in self.steps)
 
     @cached_property
     def reflects(self) -> bool:
@@ -72,16 +72,11 @@ class View:
 
     def predict(self, size: Size) -> Route:
         """The route of an image of this size, if users' own transforms keep the size."""
-        route = None if arrays.tracing() else vars(self).get("_last_route")
-        if route is None or route.trail[0] != size:
-            self.check_rank(len(size))
-            trail = [size]
-            for step in self.steps:
-                trail.append(step.output_size(trail[-1]))
-            route = Route(self, tuple(trail))
-            if not arrays.tracing():
-                vars(self)["_last_route"] = route
-        return route
+        self.check_rank(len(size))
+        trail = [size]
+        for step in self.steps:
+            trail.append(step.output_size(trail[-1]))
+        return Route(self, tuple(trail))
 
     def infer(self, size: Size) -> Route:
         """The likeliest route that ends at this size."""

@@ -24,9 +24,15 @@ class Frames(NamedTuple):
 class Step:
     """The defaults suit a step that leaves everything in its place."""
 
+    moves = True  # Whether there is anything to undo on a map or on points.
     reflects = False  # Whether left and right change places.
     hides = False  # Whether part of the image may leave the view.
     linear = False  # Whether it turns or stretches distances, alike everywhere.
+
+    @property
+    def graph_obstacle(self) -> str | None:
+        """What keeps it from being exported."""
+        return None
 
     def output_size(self, size: Size) -> Size:
         return size
@@ -73,6 +79,7 @@ class Adjust(Step):
     value_range: tuple[float, ...] | None = None
     mean: tuple[float, ...] = (0,)
     std: tuple[float, ...] = (1,)
+    moves = False
 
     @property
     def normalised(self) -> bool:
@@ -104,8 +111,12 @@ class Opaque(Step):
 
     transform: Any
     value: Any
-    moves: bool
+    moves: bool = True
     reflects: bool = False
+
+    @property
+    def graph_obstacle(self) -> str:
+        return f"the Python transform {type(self.transform).__name__}"
 
     def _hook(self, name: str, x: Array) -> Array:
         hook = getattr(self.transform, name)

@@ -74,13 +74,15 @@ def test_transforms_come_back_the_same(transform, tmp_path):
         ({0: tta.Keypoints(scaled=True, pixel_centers=True)}, {"data_format": "NHWC"}),
         ((None, tta.Heatmap(shift=True), tta.Mask(activation="sigmoid")), {"merge_mode": "max"}),
         ([tta.Heatmap(shift=0.5, flip_pairs=[(0, 1)])], {}),
+        ([tta.Mask(multi_label=True, threshold=[0.2, 1], channels_last=False), None], {}),
+        (tta.Keypoints(scaled=1), {}),
+        (tta.Boxes(), {"merge_mode": "nms"}),
     ],
 )
 def test_outputs_and_options_come_back_the_same(outputs, options, tmp_path):
     wrapper = tta.TTAWrapper(identity, tta.HorizontalFlip(), outputs, **options)
     loaded = reloaded(wrapper, tmp_path)
-    assert repr(loaded.outputs) == repr(outputs)
-    assert [vars(kind) for _, kind in loaded.kinds] == [vars(kind) for _, kind in wrapper.kinds]
+    assert loaded.outputs == outputs
     assert {name: getattr(loaded, name) for name in options} == options
 
 
@@ -126,3 +128,23 @@ def test_a_bad_field_is_named(change, message, tmp_path):
     with pytest.raises(ValueError, match=r"edited\.json") as error:
         tta.load_policy(path, identity)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind"),
+    [
+        ({"outputs": [{"kind": "Keypoints", "scaled": 1}]}, tta.Keypoints(scaled=True)),
+        ({"outputs": [{"kind": "Keypoints"}], "activation": "softmax"}, tta.Keypoints()),
+        ({"outputs": [{"kind": "Boxes"}], "merge_mode": "max"}, tta.Boxes()),
+    ],
+)
+def test_all_that_the_first_release_could_write_opens(fields, kind, tmp_path):
+    path = tmp_path / "policy.json"
+    path.write_text(json.dumps({"version": 1, "views": [{"steps": []}], **fields}))
+    assert tta.load_policy(path, identity).outputs == kind
+
+
+def test_a_deeply_nested_file_is_refused(tmp_path):
+    (tmp_path / "policy.json").write_text("[" * 100_000 + "]" * 100_000)
+    with pytest.raises(ValueError, match="levels deep"):
+        tta.load_policy(tmp_path / "policy.json", identity)

@@ -1,0 +1,101 @@
+"""The output of models that give the coordinates of points."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .. import arrays
+from ..arrays import Array, sizes
+from ..views.geometry import Crop, Window
+from ..views.routes import Route, Undone, View
+from ..views.steps import Points
+from .kind import Answer, Bound, Context, Output
+
+
+@dataclass(frozen=True, repr=False)
+class Keypoints(Output):
+    """Points as `[B, 2K]` or `[B, K, 2]`, x first, or `[B, K, 3]` with a score.
+
+    They are in pixels of the view that the model saw, or in 0..1 if `scaled`. With `pixel_centers`,
+    0 is the centre of the first pixel and not its edge. `merge_mode` and `flip_pairs` are those of
+    every kind.
+    """
+
+    scaled: bool = False
+    pixel_centers: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(scaled=bool(self.scaled), pixel_centers=bool(self.pixel_centers))
+
+    @property
+    def in_pixels(self) -> bool:
+        return not self.scaled
+
+    def check(self, view: View) -> None:
+        if view.has(Crop, Window):
+            raise ValueError(
+                f"Keypoints cannot be used with crops, as in {view.name}: a model must place a "
+                "point even if the crop cut it off. Use Zoom or Translate, or a Heatmap output."
+            )
+
+    def bind(self, context: Context) -> BoundKeypoints:
+        return BoundKeypoints(self, context)
+
+
+class BoundKeypoints(Bound[Keypoints]):
+    axis = -2
+    flat = False  # Whether the model gives all of an image's coordinates in one row.
+    _known: Points | None = None  # Where a view that hides nothing put the points.
+
+    def read(self, answer: Answer) -> Array:
+        x, rank = arrays.floating(super().read(answer)), len(self.context.size)
+        width = x.shape[-1]
+        self.flat = x.ndim == 2 and width % rank == 0
+        if self.flat:
+            return x.reshape([x.shape[0], width // rank, rank])
+        if width not in (rank, rank + 1):
+            raise ValueError(
+                f"Keypoints must be [B, {rank}K], [B, K, {rank}] or, with scores, "
+                f"[B, K, {rank + 1}], but the shape is {list(x.shape)}."
+            )
+        return x
+
+    def describe(self, x: Array) -> str:
+        return f"{x.shape[-2]} points" if x.ndim > 1 else ""
+
+    def undo(self, x: Array, route: Route) -> Undone:
+        value, points = self._moved(self.swap_sides(x, route.view), route)
+        if self._known is None:
+            self._known = None if route.view.hides else points
+            return Undone(value)
+        return Undone(value, _seen(self._known, route) if route.view.hides else None)
+
+    def restore(self, x: Array, route: Route) -> Array:
+        """Scaled points stay scaled, by the size at the start of the route."""
+        return self._moved(x, route)[0]
+
+    def _moved(self, x: Array, route: Route) -> tuple[Array, Points]:
+        """The points in the model's own terms, and in continuous pixels."""
+        rank, scaled = len(route.trail[0]), self.kind.scaled
+        half = 0.5 if self.kind.pixel_centers else 0
+        units_in, units_out = (route.trail[i] if scaled else (1,) * rank for i in (-1, 0))
+        exact = x.astype("float64")
+        points = route.undo_points(
+            tuple(exact[..., rank - 1 - axis] * unit + half for axis, unit in enumerate(units_in))
+        )
+        columns = [((at - half) / unit)[..., None] for at, unit in zip(points, units_out)]
+        scores = [exact[..., rank:]] if x.shape[-1] > rank else []
+        return arrays.concat(columns[::-1] + scores, -1).astype(arrays.dtype(x)), points
+
+    def finish(self, x: Array) -> Array:
+        return x.reshape([x.shape[0], x.shape[1] * x.shape[2]]) if self.flat else x
+
+
+def _seen(points: Points, route: Route) -> Array:
+    """Which of the points lie in the part of the image that the view showed."""
+    (height, width), xp = route.trail[0], arrays.library(points[0])
+    row, column = (xp.floor(sizes.clamp(at, side)) for at, side in zip(points, (height, width)))
+    coverage = route.coverage(route.trail[-1], (height, width), like=row).reshape([-1])
+    seen = arrays.take(coverage, (row * width + column).astype("int64").reshape([-1]), 0)
+    return seen.reshape([*row.shape, 1]) > 0

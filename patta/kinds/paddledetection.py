@@ -1,0 +1,91 @@
+"""How PaddleDetection's models are called, and how they answer.
+
+They take `im_shape` and `scale_factor` beside the image. They return all of a batch's boxes in one
+array with a count for each image, in the pixels of the image from before it was preprocessed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import arrays
+from ..arrays import Array
+from ..models.calls import Call, PerSample
+from ..models.interface import Model
+from ..views.geometry import Pad
+from ..views.routes import Route
+from .kind import Answer, bare, select
+
+
+def _keeps_frame(route: Route) -> bool:
+    return all(isinstance(step, Pad) or not step.moves for step in route.view.steps)
+
+
+class ImShape(PerSample):
+    """A view that moves pixels is shown as an image of its own, which ends before its padding."""
+
+    title, optional = "im_shape", True
+
+    def for_view(self, route: Route, channels_last: bool) -> Array:
+        if _keeps_frame(route):
+            return self.array
+        unpadded = route.trail[-2 if isinstance(route.view.steps[-1], Pad) else -1]
+        return self.array * 0 + arrays.constant(unpadded, self.array)
+
+
+class ScaleFactor(PerSample):
+    """Models round by it, so the plain view gets the real one. Other views get 1."""
+
+    title, optional = "scale_factor", True
+
+    def for_view(self, route: Route, channels_last: bool) -> Array:
+        return self.array if _keeps_frame(route) else self.array * 0 + 1
+
+
+def mark_inputs(call: Call, model: Model) -> Call:
+    markers = {marker.title: marker for marker in (ImShape, ScaleFactor)}
+    names: dict[int | str, str] = dict(enumerate(model.extra_names() if 0 in call.extras else ()))
+    extras = dict(call.extras)
+    for key, value in call.extras.items():
+        if marker := markers.get(names.get(key, str(key))):
+            extras[key] = marker(value.value if isinstance(value, PerSample) else value)
+    return call.with_extras(extras)
+
+
+def given(call: Call | None, marker: type[PerSample]) -> np.ndarray | None:
+    """`[B, 2]` of x and y, if the call has that input."""
+    found = call.marker(marker) if call else None
+    return None if found is None else arrays.to_numpy(found.array)[:, ::-1].astype("float64")
+
+
+def by_image(answer: Answer) -> Any:
+    """A detector's rows for each image, in whichever of the usual forms it returns them."""
+    output, key = answer.output, answer.key
+    if isinstance(output, Mapping) and "bbox_num" in output and key in (None, "bbox"):
+        return _split(bare(output["bbox"]), bare(output["bbox_num"]))
+    if key in (None, 0) and _is_counted(output):
+        return _split(bare(output[0]), bare(output[1]))
+    found = bare(output if key is None and not isinstance(output, Mapping) else select(output, key))
+    return [found] if arrays.is_array(found) and found.ndim < 3 else found
+
+
+def _is_counted(output: object) -> bool:
+    if not isinstance(output, (list, tuple)) or len(output) < 2:
+        return False
+    counts = arrays.to_numpy(bare(output[1]))
+    return counts.ndim == 1 and counts.size > 0 and counts.dtype.kind in "iu"
+
+
+def _split(boxes: Array, counts: Array) -> list[np.ndarray]:
+    rows, ends = arrays.to_numpy(boxes), np.cumsum(arrays.to_numpy(counts))
+    if ends[-1] not in (0, len(rows)):
+        raise ValueError(f"bbox_num adds up to {ends[-1]}, but bbox has {len(rows)} rows.")
+    return np.split(rows[: ends[-1]], ends[:-1])
+
+
+def is_detection(rows: np.ndarray) -> np.ndarray:
+    """A row that stands for "no box" has a label of -1 or, from the R-CNNs, a score of 0."""
+    return ~(rows[:, 0] < 0) & (rows[:, 1] != 0)

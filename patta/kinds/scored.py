@@ -1,0 +1,113 @@
+"""What the kinds that hold scores share: the activation, the classes and a saved model's argmax."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from .. import arrays
+from ..arrays import Array
+from ..merging.confidence import Spread
+from ..merging.merge import MODES, Merge
+from ..merging.scores import Activation, Classes, Threshold, check_activation, check_threshold
+from ..models.endings import Ending
+from ..models.interface import Ended
+from .kind import Answer, Bound, Context, Output, select
+
+
+@dataclass(frozen=True, repr=False)
+class Scored(Output):
+    activation: Activation = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_activation(self.activation)
+
+    def with_activation(self, activation: Activation) -> Output:
+        return replace(self, activation=self.activation or activation)
+
+    def unactivated(self) -> Output:
+        return replace(self, activation=None)
+
+    def graph_obstacle(self) -> str | None:
+        is_code = callable(self.activation)
+        return "a Python function as activation" if is_code else super().graph_obstacle()
+
+    def classes(self, axis: int) -> Classes:
+        return Classes(axis, self.activation)
+
+
+@dataclass(frozen=True, repr=False)
+class Classified(Scored):
+    multi_label: bool = False
+    threshold: Threshold = 0.5
+
+    modes = MODES
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(multi_label=bool(self.multi_label), threshold=check_threshold(self.threshold))
+
+    def unactivated(self) -> Output:
+        return replace(self, activation=None, multi_label=False)
+
+    def classes(self, axis: int) -> Classes:
+        return Classes(axis, self.activation, self.multi_label, self.threshold)
+
+
+Kind = TypeVar("Kind", bound=Scored)
+
+
+class BoundScores(Bound[Kind]):
+    """Reads a saved model's scores from before its argmax, which is then taken of the result."""
+
+    def __init__(self, kind: Kind, context: Context) -> None:
+        super().__init__(kind, context)
+        self.classes = kind.classes(self.axis)
+        self._endings: dict[Ending | None, None] = {}  # Each that was met, in order.
+
+    def is_class_axis(self, axis: int, ndim: int) -> bool:
+        raise NotImplementedError
+
+    def arrange(self, x: Array, answer: Answer, ending: Ending | None) -> Array:
+        """With the classes on `axis`."""
+        raise NotImplementedError
+
+    def read(self, answer: Answer) -> Array:
+        item = select(answer.output, answer.key)
+        x, ending = (item.value, item.ending) if isinstance(item, Ended) else (item, None)
+        if ending and ending.argmax and not self.is_class_axis(ending.argmax.axis, x.ndim):
+            x, ending = answer.selected, None
+        self._meet(ending)
+        x = self.arrange(arrays.borrow(x, "The model's output"), answer, ending)
+        x = self.classes.activate(x, ending.activation if ending else None)
+        self.holds_ids = not arrays.is_float(x)
+        return x
+
+    def _meet(self, ending: Ending | None) -> None:
+        self._endings[ending] = None
+        found = {known.activation or "logits" for known in self._endings if known}
+        if len(found) > 1 and self.kind.activation is None:
+            raise ValueError(
+                f"The ensemble's members end in {' and '.join(sorted(found))}, which cannot be "
+                "merged. Name the activation, and it is applied to the members that lack it."
+            )
+
+    @property
+    def ending(self) -> Ending | None:  # type: ignore[override]
+        first = next(iter(self._endings), None)
+        if first is None:
+            return Ending(self.classes.applied) if self.classes.applied else None
+        all_give_ids = all(known and known.argmax for known in self._endings)
+        return Ending(
+            self.classes.applied, first.class_axis, first.argmax if all_give_ids else None
+        )
+
+    def describe(self, x: Array) -> str:
+        return f"{x.shape[self.axis]} classes" if arrays.is_float(x) else "class ids"
+
+    def merger(self) -> Merge:
+        return Merge(self.kind.merge_mode or "mean", self.classes)
+
+    def spread(self) -> Spread:
+        return Spread(self.classes)

@@ -1,0 +1,84 @@
+"""Blends the tiles of a map."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import arrays
+from ..arrays import Array, sizes
+from ..arrays.sizes import Size
+from ..views.routes import Route
+
+
+class Grid(NamedTuple):
+    """Where the tiles of an image lie."""
+
+    size: Size
+    tile: Size
+    starts: Sequence[Sequence[int]]  # On each axis.
+
+
+def strides(cells: Size, tile: Size) -> list[Fraction]:
+    """Pixels per cell, on each axis."""
+    found = []
+    for pixels, count in zip(tile, cells):
+        stride = (
+            Fraction(round(pixels / count)) if pixels >= count else Fraction(1, count // pixels)
+        )
+        if math.ceil(pixels / stride) != count:
+            raise ValueError(
+                f"The model turns a tile of {sizes.show(tile)} into {sizes.show(cells)}, "
+                "which is no whole stride. Use a tile that is a multiple of the model's stride."
+            )
+        found.append(stride)
+    return found
+
+
+class Mosaic:
+    """One output's tiles, blended in the host's memory.
+
+    The weights are a product of one ramp per axis, and each axis's ramps add up to 1, so no map of
+    total weight is needed.
+    """
+
+    def __init__(self, first: Array, grid: Grid) -> None:
+        by_axis = strides(tuple(first.shape[2:]), grid.tile)
+        cells = [math.ceil(side / stride) for side, stride in zip(grid.size, by_axis)]
+        self.canvas = np.zeros((*first.shape[:2], *cells), arrays.dtype(first))
+        self.ramps = [
+            dict(zip(axis, self._ramps([int(start / stride) for start in axis], length, count)))
+            for axis, stride, length, count in zip(grid.starts, by_axis, first.shape[2:], cells)
+        ]
+
+    def _ramps(self, starts: list[int], length: int, count: int) -> list[tuple[slice, np.ndarray]]:
+        """Each tile's cells and their weights, which fall to nothing at its edges."""
+        spans = [slice(start, min(start + length, count)) for start in starts]
+        bell = np.sin(np.pi * (np.arange(length) + 0.5) / length) ** 2
+        ramps = [bell[: span.stop - span.start] for span in spans]
+        total, best, owner = np.zeros(count), np.zeros(count), np.zeros(count, int)
+        for index, (span, ramp) in enumerate(zip(spans, ramps)):
+            total[span] += ramp
+            owner[span][ramp > best[span]] = index
+            best[span] = np.maximum(best[span], ramp)
+        # Class ids cannot be blended, so the tile with the most weight takes the cell.
+        return [
+            (span, ramp / total[span] if arrays.is_float(self.canvas) else owner[span] == index)
+            for index, (span, ramp) in enumerate(zip(spans, ramps))
+        ]
+
+    def add(self, x: Array, corner: Size, route: Route) -> None:
+        spans, ramps = zip(*(axis[start] for axis, start in zip(self.ramps, corner)))
+        weight = functools.reduce(np.multiply.outer, ramps).astype(self.canvas.dtype)
+        target = self.canvas[(..., *spans)]
+        part = arrays.to_numpy(x)[tuple(map(slice, target.shape))]
+        for channel in np.ndindex(part.shape[:2]):  # One at a time stays in the cache.
+            target[channel] += part[channel] * weight
+
+    def result(self) -> np.ndarray:
+        return self.canvas

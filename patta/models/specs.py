@@ -1,0 +1,122 @@
+"""The inputs that a model was saved for, and calls that keep to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
+
+from .. import arrays
+from ..arrays import Array, sizes
+from ..arrays.compat import paddle
+
+FIXED_SHAPE_REMEDIES = (
+    "Use Zoom to scale at a fixed size, Tiled for larger images, or "
+    "load_model(check_shape=False) if the model is known to take any size."
+)
+
+
+class InputSpec(NamedTuple):
+    """One input of a saved model. None is a free side."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    dtype: str
+
+    @classmethod
+    def of(cls, name: str, shape: Sequence[int], dtype: str) -> InputSpec:
+        return cls(name, tuple(side if side >= 0 else None for side in shape), dtype)
+
+    def fits(self, shape: Sequence[int]) -> bool:
+        """Whether all sides but the batch are as saved."""
+        return len(shape) == len(self.shape) and all(
+            saved in (None, side) for saved, side in zip(self.shape[1:], shape[1:])
+        )
+
+    def has_layout_of(self, shape: Sequence[int], channels_last: bool = False) -> bool:
+        if len(shape) != len(self.shape) or len(shape) < 2:
+            return False
+        axis, other = (-1, 1) if channels_last else (1, -1)
+        if self.shape[axis] is None:  # A few fixed entries at the other end are the channels.
+            return self.shape[other] not in (1, 2, 3, 4) or self.shape[other] == shape[other]
+        return self.shape[axis] == shape[axis]
+
+    def remedy(self, shape: Sequence[int]) -> str:
+        if self.has_layout_of(shape):
+            return FIXED_SHAPE_REMEDIES
+        return "Check the batch axis, the number of channels and whether they come first or last."
+
+
+def in_order(
+    specs: Sequence[InputSpec], args: Sequence[Any], named: Mapping[str, Any]
+) -> list[Array]:
+    """A saved model's inputs, in its order and dtypes. Positions fill the names not given."""
+    names = [spec.name for spec in specs]
+    unnamed = [name for name in names if name not in named]
+    if len(args) != len(unnamed) or not set(named) <= set(names):
+        raise TypeError(
+            f"The model's inputs are {names}, but it was given {len(args)} by position and "
+            f"{list(named) or 'none'} by name."
+        )
+    given = {**dict(zip(unnamed, args)), **named}
+    return [_as_saved(given[spec.name], spec) for spec in specs]
+
+
+def _as_saved(x: Array, spec: InputSpec) -> Array:
+    if not arrays.is_array(x):
+        raise TypeError(
+            f"Input {spec.name!r} must be a tensor or an array, not {type(x).__name__}."
+        )
+    if arrays.is_float(x) and "float" not in spec.dtype:
+        raise TypeError(f"Input {spec.name!r} must be {spec.dtype}, not {arrays.dtype(x)}.")
+    if x.ndim >= 4 and arrays.dtype(x) in ("uint8", "uint16") and "float" in spec.dtype:
+        raise TypeError(
+            f"Input {spec.name!r} must be {spec.dtype}, not {arrays.dtype(x)}. Convert the images, "
+            "and normalise them as in training."
+        )
+    return arrays.cast(arrays.tensor(x) if spec.dtype == "bfloat16" else x, spec.dtype)
+
+
+def check_shapes(specs: Sequence[InputSpec], inputs: Sequence[Array], whole: bool = False) -> None:
+    """Paddle does not check, and a model with a size baked in would return garbage."""
+    for spec, x in zip(specs, inputs):
+        if not spec.fits(x.shape) or (
+            whole and spec.shape[:1] not in ((None,), tuple(x.shape[:1]))
+        ):
+            raise ValueError(
+                f"Input {spec.name!r} has shape {sizes.show(tuple(x.shape))}, but the model was "
+                f"saved for {sizes.show(spec.shape)}. {spec.remedy(x.shape)}"
+            )
+
+
+def serve(run: Callable[..., Any], specs: Sequence[InputSpec], inputs: Sequence[Array]) -> Any:
+    """Call a saved model on inputs of checked shapes, in slices if its batch is fixed."""
+    check_shapes(specs, inputs)
+    pairs = [(spec.shape[0], x.shape[0]) for spec, x in zip(specs, inputs) if spec.shape]
+    misfits = {(saved, given) for saved, given in pairs if saved not in (None, given)}
+    if not misfits:
+        return run(*inputs)
+    (step, count), *others = misfits
+    if others or not step or not count:
+        found = ", ".join(f"{s.name!r} has {list(x.shape)}" for s, x in zip(specs, inputs))
+        raise ValueError(f"The inputs' batches cannot be cut to the model's fixed batch: {found}.")
+
+    def run_slice(start: int) -> Any:
+        rows = np.arange(start, start + step).clip(max=count - 1)
+        output = run(*(arrays.take(x, rows, 0) if [*x.shape][:1] == [count] else x for x in inputs))
+        return paddle.utils.map_structure(lambda y: _first_rows(y, count - start, step), output)
+
+    slices = [run_slice(start) for start in range(0, count, step)]
+    return paddle.utils.map_structure(lambda *parts: arrays.concat(parts), *slices)
+
+
+def _first_rows(output: Array, count: int, batch: int) -> Array:
+    if output.ndim and count >= batch:
+        return output
+    if [*output.shape][:1] != [batch]:
+        raise ValueError(
+            f"The model has a fixed batch of {batch} and an output of shape {list(output.shape)}, "
+            f"which cannot be shared out by image. Pass batches of {batch}."
+        )
+    return output[:count]

@@ -1,0 +1,104 @@
+import copy
+import tracemalloc
+
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+from support import SegNet, close, eager, identity, noise, positional, resized, save, softmax
+from test_detection import detector, scene
+from test_scores import loaded
+
+import patta as tta
+from patta import SegmentationTTAWrapper as Segment
+
+FLIP = tta.aliases.hflip_transform()
+
+
+def squared(x):
+    return positional(x) ** 2
+
+
+@pytest.mark.parametrize("max_batch", [None, 4])
+def test_each_members_answer_to_each_view_is_a_view_of_its_own(max_batch):
+    x, models = noise(2, 3, 5, 7), [positional, squared]
+    views = [softmax(model(x[..., ::way]))[..., ::way] for model in models for way in (1, -1)]
+    options = {"activation": "softmax", "max_batch": max_batch}
+    wrapper = Segment(tta.Ensemble(models, weights=[1, 3]), FLIP, weights=[2, 1], **options)
+    mean = np.average(views, 0, [2, 1, 6, 3])
+    close(wrapper(x), mean)
+    close(wrapper.predict(x).std, np.average((views - mean) ** 2, 0, [2, 1, 6, 3]) ** 0.5)
+    assert wrapper.predict(x).views_used.tolist() == [4, 4]
+    ensemble = tta.Ensemble(models)
+    close(Segment(ensemble, FLIP, "max", **options)(x), np.max(views, 0))
+    close(Segment(ensemble, FLIP, lambda stack: stack[2], **options)(x), views[2])
+
+
+def test_alone_it_averages_each_output_and_may_hold_another():
+    def scaled(by):
+        return lambda x: {"mask": x * by, "label": x.mean([2, 3]) * by}
+
+    x = noise(2, 3, 4, 5)
+    result = tta.Ensemble([scaled(1), tta.Ensemble([scaled(2), scaled(4)])])(x)
+    close(result["mask"], 2 * x)
+    close(result["label"], 2 * x.mean((2, 3)))
+
+
+def test_members_may_differ_in_stride():
+    x, coarse = noise(1, 2, 8, 12), nn.AvgPool2D(4)
+    expected = (x + resized(eager(coarse, x).numpy(), (8, 12))) / 2
+    ensemble = tta.Ensemble([identity, coarse])
+    close(Segment(ensemble, FLIP)(x), expected)
+    close(tta.Tiled(ensemble, 4, 0)(x), expected)
+
+
+def test_detectors_are_fused_in_a_wrapper_and_in_tiles():
+    x = scene(20, 40, (1, 14, 4, 22, 12))
+    ensemble = tta.Ensemble([detector, lambda x: [[]] * len(x)], weights=[2, 1])
+    for model in (ensemble, tta.Tiled(ensemble, 20, 10)):
+        close(tta.DetectionTTAWrapper(model, FLIP)(x)[0], [[1, 0.6, 14, 4, 22, 12]])
+
+
+def test_saved_members_are_merged_before_their_argmax_and_exported(tmp_path):
+    nets, x = [SegNet(), SegNet()], noise(1, 3, 10, 14) * 8 - 4
+    members = [loaded(tmp_path / str(i), net, lambda y: y.argmax(1)) for i, net in enumerate(nets)]
+    scores = Segment(tta.Ensemble(nets), FLIP)(x)
+    wrapper = Segment(tta.Ensemble(members), FLIP)
+    close(wrapper(x), scores.argmax(1))
+    for exported, expected in [(wrapper, wrapper(x)), (Segment(tta.Ensemble(nets), FLIP), scores)]:
+        close(
+            tta.load_model(tta.export(exported, tmp_path / "tta", [None, 3, None, None]))(x),
+            expected,
+        )
+
+
+def test_probabilities_are_not_averaged_with_logits(tmp_path):
+    net, x = SegNet(), noise(1, 3, 8, 8)
+    soft = loaded(tmp_path, copy.deepcopy(net), lambda y: nn.functional.softmax(y, 1))
+    ensemble = tta.Ensemble([soft, tta.load_model(save(net, tmp_path / "logits"))])
+    with pytest.raises(ValueError, match="end in logits and softmax"):
+        Segment(ensemble, FLIP)(x)
+    close(Segment(ensemble, FLIP, activation="softmax")(x), Segment(soft, FLIP)(x))
+
+
+def test_members_that_disagree_are_named():
+    ensemble = tta.Ensemble([SegNet(4), SegNet(4), SegNet(5)])
+    with pytest.raises(ValueError, match="member 0 gives 4 classes, but member 2 gives 5"):
+        Segment(ensemble, FLIP)(noise(1, 3, 8, 8))
+    with pytest.raises(ValueError, match="2 values, for 1 models"):
+        tta.Ensemble([identity], weights=[1, 2])
+    with pytest.raises(ValueError, match="weights have no meaning"):
+        Segment(tta.Ensemble([identity, identity], weights=[1, 2]), FLIP, "max")
+
+
+def test_memory_does_not_grow_with_the_members():
+    def peak(count):
+        wrapper = Segment(tta.Ensemble([lambda x: np.array(x)] * count), FLIP)
+        x = paddle.to_tensor(noise(1, 8, 128, 128))
+        tracemalloc.start()
+        wrapper(x)
+        highest = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return highest
+
+    assert peak(20) <= 1.2 * peak(2)

@@ -1,0 +1,170 @@
+"""Activations, independent classes, and saved models that end in an argmax."""
+
+import warnings
+
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+from paddle.nn import functional as F
+from support import Recorder, Replay, SegNet, close, eager, identity, noise, save, softmax
+
+import patta as tta
+from patta import ClassificationTTAWrapper as Classify
+from patta import SegmentationTTAWrapper as Segment
+
+FLIP, D4 = tta.aliases.hflip_transform(), tta.aliases.d4_transform()
+TWO, THREE = tta.Add([1]), tta.Add([1, 2])
+
+
+class Ending(nn.Layer):
+    def __init__(self, net, end):
+        super().__init__()
+        self.net, self.end = net, paddle.jit.not_to_static(end)
+
+    def forward(self, x):
+        return self.end(self.net(x))
+
+
+def loaded(folder, net, end, backend="auto"):
+    return tta.load_model(save(Ending(net, end), folder / "model"), backend)
+
+
+def flip_mean(net, x):
+    return (eager(net, x).numpy() + eager(net, x[..., ::-1].copy()).numpy()[..., ::-1]) / 2
+
+
+@pytest.mark.parametrize("backend", ["auto", "jit"])
+@pytest.mark.parametrize(("keepdim", "dtype"), [(False, "int32"), (True, "int64")])
+def test_scores_are_merged_before_a_saved_models_argmax(tmp_path, backend, keepdim, dtype):
+    net, x = SegNet(), noise(2, 3, 17, 23) * 8 - 4
+    model = loaded(tmp_path, net, lambda y: paddle.argmax(y, 1, keepdim, dtype), backend)
+    plain, merged = (
+        y.argmax(1, keepdims=keepdim) for y in (eager(net, x).numpy(), flip_mean(net, x))
+    )
+    assert (plain != merged).mean() > 0.05
+    wrapper = Segment(model, FLIP)
+    exported = tta.load_model(tta.export(wrapper, tmp_path / "tta", [None, 3, None, None]))
+    for found, expected in [
+        (model(paddle.to_tensor(x)), plain),
+        (tta.Tiled(model, (17, 23))(x), plain),
+        (wrapper(x), merged),
+        (wrapper.predict(x).value, merged),
+        (Segment(tta.Tiled(model, (17, 23)), FLIP)(x), merged),
+        (Segment(Segment(model, []), FLIP)(x), merged),
+        (exported(x), merged),
+    ]:
+        close(found, expected)
+        assert found.numpy().dtype == dtype
+    close(wrapper.predict(x).entropy, Segment(net, FLIP).predict(x).entropy)
+
+
+def test_an_argmax_that_is_not_over_classes_is_kept(tmp_path):
+    model = loaded(tmp_path, nn.ReLU(), lambda y: y.flatten(2).argmax(1))
+    x = noise(1, 3, 2, 2)
+    close(Classify(model, THREE)(x), x.reshape(1, 3, 4).argmax(1))
+
+
+def test_ids_that_no_view_could_outvote_cost_one_pass_and_one_warning():
+    model, x = Recorder(lambda x: np.asarray(x).argmax(1)), noise(1, 3, 4, 5)
+    wrapper = Segment(model, FLIP)
+    with pytest.warns(UserWarning, match="could not outvote"):
+        close(wrapper(x), x.argmax(1))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        wrapper(x)
+        assert len(model.shapes) == 2
+        Segment(model, FLIP, weights=[1, 2])(x)
+    assert len(model.shapes) == 4
+    wrapper.model = Replay([[[1.0]]], [[[3.0]]])
+    close(wrapper(noise(1, 1, 1, 1)), [[[2]]])
+
+
+@pytest.mark.parametrize("name", ["softmax", "sigmoid"])
+def test_a_saved_models_own_activation_is_not_applied_again(tmp_path, name):
+    net, x = SegNet(), noise(1, 3, 9, 12)
+    model = loaded(tmp_path, net, F.sigmoid if name == "sigmoid" else lambda y: F.softmax(y, 1))
+    expected = Segment(net, FLIP, activation=name)(x)
+    for inner in (model, tta.Tiled(model, (9, 12)), Segment(net, [], activation=name)):
+        close(Segment(inner, FLIP, activation=name)(x), expected)
+    found, live = Segment(model, FLIP).predict(x), Segment(net, FLIP, activation=name).predict(x)
+    close(found.agreement, live.agreement)
+
+
+def test_softmax_leaves_probabilities_alone():
+    scores = np.float32([[0.99997, 0.00002, 0.00001], [3, 0, 1]])
+    found = Classify(lambda x: scores, FLIP, activation="softmax")(noise(2, 1, 2, 2))
+    close(found, [scores[0], softmax(scores)[1]])
+
+
+def test_one_pixel_that_happens_to_add_up_to_1_is_still_logits():
+    x = noise(1, 2, 3, 3)
+    x[0, :, 0, 0] = 0.9, 0.1
+    close(Segment(identity, [], activation="softmax")(x), softmax(x))
+
+
+def test_one_channel_is_foreground_above_the_threshold():
+    views = [[[0.6], [0.1]], [[0.7], [0.4]], [[0.2], [0.45]]]
+    x = noise(2, 1, 2, 2)
+    close(Classify(Replay(*views), THREE, "vote")(x), [[2 / 3], [0]])
+    close(Classify(Replay(*views), THREE, "vote", threshold=0.3)(x), [[2 / 3], [2 / 3]])
+    flat = Classify(Replay(*np.squeeze(views)), THREE, threshold=0.42).predict(x)
+    close(flat.agreement, [2 / 3, 2 / 3])
+
+
+def test_each_of_several_classes_has_its_own_threshold():
+    model, x = Replay([[0.6, 0.6, 0.1]], [[0.9, 0.9, 0.4]]), noise(1, 1, 2, 2)
+    wrapper = Classify(model, TWO, "vote", multi_label=True, threshold=[0.5, 0.7, 0.5])
+    close(wrapper(x), [[1, 0.5, 0]])
+
+
+def test_logits_of_independent_classes_point_to_sigmoid():
+    x = noise(1, 2, 3, 3) * 5
+    for wrapper, image in [
+        (Segment(identity, FLIP, multi_label=True), x),
+        (Segment(identity, FLIP, "vote"), x[:, :1]),
+    ]:
+        with pytest.raises(ValueError, match=r'outside 0\.\.1.*"sigmoid"'):
+            wrapper(image)
+    depth = Segment(identity, FLIP).predict(x[:, :1])
+    close(depth.value, x[:, :1])
+    assert depth.entropy is None
+
+
+def test_classes_last_are_read_from_the_graph_or_the_kind(tmp_path):
+    def as_paddlers(y):
+        scores = F.softmax(y, 1).transpose([0, 2, 3, 1])
+        return [paddle.argmax(y, 1), scores]
+
+    net, x = SegNet(), noise(1, 3, 9, 12)
+    expected = Segment(net, D4, activation="softmax")(x).numpy().transpose(0, 2, 3, 1)
+    close(Segment(loaded(tmp_path, net, as_paddlers), D4, output_mask_key=1)(x)[1], expected)
+    live = Segment(Ending(net, as_paddlers), D4, output_mask_key=1, channels_last=True)
+    close(live(x)[1], expected)
+
+
+def test_nan_is_no_class(tmp_path):
+    x = noise(1, 3, 4, 4)
+    x[0, 1, 2, 2] = np.nan
+    ids = loaded(tmp_path, nn.Identity(), lambda y: (y * 2).argmax(1), "jit")
+    for run in (
+        Segment(identity, FLIP, "vote"),
+        Segment(identity, FLIP).predict,
+        Segment(ids, FLIP),
+    ):
+        with pytest.raises(ValueError, match="NaN"):
+            run(x)
+
+
+def test_a_wrappers_option_is_used_or_refused():
+    x = noise(1, 2, 4, 4)
+    close(
+        tta.TTAWrapper(identity, FLIP, tta.Heatmap(), activation="sigmoid")(x), 1 / (1 + np.exp(-x))
+    )
+    for kind, option in [
+        (tta.Boxes(), {"merge_mode": "max"}),
+        (tta.Boxes(), {"activation": "sigmoid"}),
+        (tta.Keypoints(), {"activation": "softmax"}),
+    ]:
+        with pytest.raises(ValueError, match="does not apply"):
+            tta.TTAWrapper(identity, FLIP, kind, **option)
