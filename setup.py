@@ -28,6 +28,7 @@ setup(
         "rich",
         "scipy",
         # The command
+        "filelock",
         "pillow>=10.3",
         "pyyaml",
         "typer>=0.23",
@@ -37,7 +38,7 @@ setup(
         # Paddle imports setuptools without declaring it.
         "cpu": ["paddlepaddle>=2.6.2", "setuptools"],
         "gpu": ["paddlepaddle-gpu>=2.6.2", "setuptools"],
-        "test": ["pytest", "hypothesis", "albumentations", "ensemble-boxes", "scikit-learn"],
+        "test": ["pytest", "hypothesis", "albumentations", "ensemble-boxes", "scikit-learn", "tifffile"],
         "examples": ["huggingface-hub", "safetensors", "scikit-image"],
     },
 )

@@ -15,6 +15,8 @@ from .merging.confidence import Prediction
 from .models.calls import PerSample, Spatial
 from .models.live import accelerate
 from .models.loading import load_model
+from .pipeline.pipeline import Pipeline
+from .pipeline.results import Result
 from .policies.policy import Compose, OneOf, RandomViews, Views
 from .storing.exporting import export
 from .storing.policy_files import load_policy, save_policy
@@ -40,9 +42,11 @@ __all__ = [
     "Mask",
     "OneOf",
     "PerSample",
+    "Pipeline",
     "Prediction",
     "RandomViews",
     "Report",
+    "Result",
     "SegmentationTTAWrapper",
     "Spatial",
     "TTAWrapper",

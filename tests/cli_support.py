@@ -67,6 +67,11 @@ class Channels(paddle.nn.Layer):
         return x * 4
 
 
+class TwoChannels(paddle.nn.Layer):
+    def forward(self, x):
+        return x[:, :2] * 4
+
+
 class FirstOrFifth(paddle.nn.Layer):
     """Class ids, as PaddleSeg exports: 5 where red is bright, and 0 elsewhere."""
 

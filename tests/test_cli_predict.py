@@ -15,6 +15,7 @@ from support import SegNet, close, eager, save, softmax
 
 import patta as tta
 from patta.arrays.compat import paddle
+from patta.pipeline.store import Store
 
 SEGMENT = ["--task", "segment", "--tta", "hflip", *PLAIN]
 CLASSIFY = ["--task", "classify", "--tta", "hflip", *PLAIN]
@@ -106,7 +107,7 @@ def test_one_channel_in_and_out(saved):
     grey = photo("in/a.png")[..., 0]
     write("in/a.png", grey)
     flags = [saved / "Grey", "--task", "segment", "--tta", "d4", "--mean", "0.5", "--std", "0.5"]
-    assert "--activation sigmoid" in predict(*flags, status=1).err
+    assert 'activation "sigmoid"' in predict(*flags, status=1).err
     predict(*flags, "--activation", "sigmoid", "--uncertainty", "--overlay", "--overwrite")
     close(read("out/masks/a.png"), grey > 127.5)
 
@@ -160,7 +161,7 @@ def test_keypoints_are_in_the_images_pixels(saved):
     close([[float(row["x"]), float(row["y"])] for row in table("out")], points, atol=1e-3)
 
 
-@pytest.mark.parametrize("more", [[], ["--tile", "16", "--overlap", "8"]])
+@pytest.mark.parametrize("more", [[], ["--tile", "40", "--overlap", "30"]])
 def test_boxes_are_in_the_images_pixels(saved, more):
     pixels = np.zeros((40, 60, 3), "uint8")
     write("in/empty.png", pixels)
@@ -180,7 +181,7 @@ def test_a_policy_file_gives_the_task_and_the_weights(saved):
     expected = (pixels[:, :4].mean((0, 1)) + 3 * pixels[:, -4:].mean((0, 1))) / 4 / 25.5
     close(float(table("out")[0]["score"]), expected.max())
     wrong = predict(saved / "Channels", "--tta", "policy.json", "--task", "segment", status=1)
-    assert "is for --task classify" in wrong.err
+    assert "is for the task classify" in wrong.err
 
 
 def test_unreadable_images_are_named_and_the_rest_finish(saved, tmp_path):
@@ -199,15 +200,15 @@ def test_unreadable_images_are_named_and_the_rest_finish(saved, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--task", "segment", "--tta", "hflip"], "give both --mean and --std"),
+        (["--task", "segment", "--tta", "hflip"], "give both mean= (--mean) and std="),
         (["--tta", "hflip", *PLAIN], "--task"),
         ([*SEGMENT, "--tta", "hflp"], "Did you mean 'hflip'"),
         ([*SEGMENT, "--tta", "missing.json"], "missing.json"),
         ([*SEGMENT, "--mean", "123.7"], "Divide yours by 255"),
         ([*SEGMENT, "--mean", "0.5,0.5"], "3 channel"),
         ([*SEGMENT, "--resize", "big"], "HEIGHTxWIDTH"),
-        ([*SEGMENT, "--crop", "8"], "would leave part of each image out"),
-        ([*SEGMENT, "--early-exit"], "--early-exit does not apply"),
+        ([*SEGMENT, "--crop", "8"], "(--crop) does not apply"),
+        ([*SEGMENT, "--early-exit"], "(--early-exit) does not apply"),
         ([*SEGMENT, "nowhere"], "no file or folder nowhere"),
     ],
 )
@@ -252,6 +253,47 @@ def test_runs_are_never_mixed(saved, tmp_path, model, flags, cause):
     (tmp_path / "in/b.png").unlink()
     predict(saved / model, *SEGMENT, *flags, "--overwrite")
     assert sorted(contents("out")) == ["masks/a.png", "results.csv"]
+
+
+def test_old_results_stay_until_a_new_one_exists(saved):
+    photo("in/a.png")
+    predict(saved / "Channels", *SEGMENT)
+    before = contents("out")
+    for model, flags in [("Fixed", []), ("Channels", ["--multi-label"])]:
+        run = predict(saved / model, *SEGMENT, *flags, "--overwrite", status=1)
+        assert "left as they are" in run.err
+        assert contents("out") == before
+    assert "1 of them from" in predict(saved / "Channels", *SEGMENT).out
+
+
+def test_a_second_command_in_a_folder_is_refused(saved, monkeypatch):
+    pixels, refusals, add = photo("in/a.png"), [], Store.add
+
+    def add_after_a_rival(store, *entry):
+        monkeypatch.setattr(Store, "add", add)
+        refusals.append(predict(saved / "FirstOrFifth", *SEGMENT, "--overwrite", status=1).err)
+        add(store, *entry)
+
+    monkeypatch.setattr(Store, "add", add_after_a_rival)
+    predict(saved / "Channels", *SEGMENT)
+    assert "Another command is writing to out" in refusals[0]
+    close(read("out/masks/a.png"), pixels.argmax(2))
+
+
+def test_another_release_does_not_resume_a_run(saved, monkeypatch):
+    photo("in/a.png")
+    predict(saved / "Channels", *SEGMENT)
+    monkeypatch.setattr("patta.pipeline.pipeline.__version__", "0.9")
+    assert "differs in: patta version." in predict(saved / "Channels", *SEGMENT, status=1).err
+
+
+def test_a_link_to_itself_is_named_and_the_rest_finish(saved, tmp_path):
+    photo("in/a.png")
+    for name in ("loop", "loop.png"):
+        (tmp_path / "in" / name).symlink_to(name)
+    run = predict(saved / "Channels", *SEGMENT, status=1)
+    assert all(text in run.err for text in ("in/loop:", "in/loop.png:", "2 image(s)"))
+    assert [row["file"] for row in table("out")] == ["a.png"]
 
 
 def test_changed_images_and_lost_masks_are_done_again(saved, tmp_path):

@@ -111,6 +111,21 @@ def test_mask_folders_with_padding_and_bad_pairs():
     assert "misfit.png: Its size is (12, 18), but its mask's is (3, 3)" in run.err
 
 
+def test_masks_of_0_and_255_score_as_those_of_0_and_1():
+    save(models.TwoChannels(), "model/model")
+    steps = [{"type": "Padding", "target_size": [24, 16]}, {"type": "Normalize"}]
+    Path("model/deploy.yaml").write_text(yaml.safe_dump({"Deploy": {"transforms": steps}}))
+    found = photo("in/a.png")[..., :2].argmax(2)
+    truth = found.astype("uint8")
+    truth[:4] = 1
+    ious = [
+        ((found == c) & (truth == c)).sum() / ((found == c) | (truth == c)).sum() for c in (0, 1)
+    ]
+    for foreground in (1, 255):
+        write("masks/a.png", truth * foreground)
+        close(evaluate("in", "--labels", "masks", "--tta", "hflip")[0], [np.mean(ious)] * 2)
+
+
 def write_coco(annotations, categories=()):
     coco = {
         "images": [{"id": 10 + i, "file_name": f"{i}.png"} for i in range(len(annotations))],
@@ -131,6 +146,24 @@ def test_coco_boxes():
     # An IoU of 20 / 29 passes four of the ten thresholds.
     write_coco([{"category_id": 7, "bbox": [8, 10, 29, 8]}], categories)
     close(evaluate(*flags, "--labels", "coco.json")[0], [0.4, 0.4])
+    Path("coco.json").write_text("[" * 5000 + "]" * 5000)
+    assert (
+        "nested more" in patta("evaluate", "model", *flags, "--labels", "coco.json", status=1).err
+    )
+
+
+def test_a_box_on_a_crowd_is_not_false():
+    shapes = [None, 2], [None, 3, None, None], [None, 2]
+    save(models.RedBox(), "model/model", *shapes, names=["im_shape", "image", "scale_factor"])
+    pixels = np.zeros((40, 60, 3), "uint8")
+    pixels[10:18, 8:28, 0] = 255
+    for index in range(2):
+        write(f"in/{index}.png", pixels)
+    crowd = {"category_id": 7, "bbox": [0, 0, 50, 30], "iscrowd": 1}
+    categories = [{"id": 3, "name": "other"}, {"id": 7, "name": "red"}]
+    write_coco([crowd, {"category_id": 7, "bbox": [8, 10, 20, 8]}], categories)
+    flags = ["in", "--task", "detect", "--tta", "hflip", *PLAIN, "--labels", "coco.json"]
+    close(evaluate(*flags)[0], [1, 1])
 
 
 def test_coco_keypoints():

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Optional
 
+from PIL import Image
 from typer import Argument, Exit, Option, Typer
 
 from .. import __version__
+from ..pipeline.values import MAX_PIXELS
 from . import terminal
 from .options import (
-    MAX_PIXELS,
     Format,
     ImageOptions,
     LabelOptions,
     MaxPixels,
     Mean,
     ModelOptions,
+    Overlay,
     Overwrite,
     Policy,
     ResultOptions,
@@ -63,12 +65,13 @@ def predict(
     policy: Policy,
     out: Annotated[Path, Option(help="The folder for the results. A run in it is resumed.")],
     table: Annotated[Format, Option("--format", help="Of the table of results.")] = Format.csv,
+    overlay: Overlay = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write masks, classes, keypoints or boxes for images."""
-    from .predict import run
+    from .commands import predict
 
-    run(model, images, results, policy, out, table, overwrite)
+    predict(model, images, results, policy, out, table.value, overlay, overwrite)
 
 
 @app.command()
@@ -82,7 +85,7 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Measure on labelled images whether a policy helps."""
-    from .scoring import evaluate
+    from .commands import evaluate
 
     evaluate(model, images, labels, policy, out, overwrite)
 
@@ -99,7 +102,7 @@ def tune(
     overwrite: Overwrite = False,
 ) -> None:
     """Choose the views of a policy that help on labelled images."""
-    from .scoring import tune
+    from .commands import tune
 
     tune(model, images, labels, policy, max_views, out, overwrite)
 
@@ -116,9 +119,9 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Save a model and its views as one model that needs no patta."""
-    from .export import run
+    from .commands import export
 
-    run(model, policy, size, out, overwrite)
+    export(model, policy, size, out, overwrite)
 
 
 @app.command()
@@ -132,14 +135,19 @@ def preview(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a labelled contact sheet of a policy's views."""
-    from .preview import run
+    from .commands import preview
 
-    run(image, policy, out, mean, std, max_pixels, overwrite)
+    preview(image, policy, out, str(mean), str(std), max_pixels, overwrite)
 
 
 def main(args: Optional[Sequence[str]] = None) -> None:
+    # The process is the command's own, and --max-pixels takes the place of Pillow's limit.
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
         app(args, prog_name="patta")
     except (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError) as error:
-        terminal.complain(f"Error: {terminal.reason(error)}")
+        reason = str(error.args[0] if isinstance(error, KeyError) else error)
+        terminal.complain(f"Error: {reason or type(error).__name__}")
         sys.exit(1)
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit

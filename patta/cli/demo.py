@@ -12,9 +12,10 @@ import yaml
 
 from .. import api, arrays
 from ..arrays.compat import paddle
-from . import pictures, results, terminal
-from .images import encode
-from .preprocessing import Normalize
+from ..pipeline import pictures
+from ..pipeline.images import write_image
+from ..pipeline.preprocessing import Normalize
+from . import terminal
 
 CLASSES = ("background", "disc", "triangle", "bar")
 SIDE = 64
@@ -45,7 +46,7 @@ def scene(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
 
 def _as_batch(scenes: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
     images, masks = zip(*scenes)
-    return np.stack([_normalize(image) for image in images]), np.stack(masks).astype("int64")
+    return _normalize.apply(np.stack(images).transpose(0, 3, 1, 2)), np.stack(masks).astype("int64")
 
 
 class Net(paddle.nn.Layer):
@@ -82,7 +83,7 @@ def _train(rng: np.random.Generator, prefix: Path) -> None:
 def _picture(wrapper: api.TTAWrapper, scenes: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     images, masks = _as_batch(scenes)
     merged = wrapper.predict(images)
-    doubts = map(results.uncertainty, arrays.to_numpy(merged.entropy))
+    doubts = map(pictures.doubt, arrays.to_numpy(merged.entropy))
     columns = {
         "input": [image for image, _ in scenes],
         "truth": pictures.COLOURS[masks],
@@ -101,9 +102,8 @@ def _picture(wrapper: api.TTAWrapper, scenes: list[tuple[np.ndarray, np.ndarray]
 def _write_data(folder: Path, scenes: list[tuple[np.ndarray, np.ndarray]]) -> None:
     names = [f"{index:03}.png" for index in range(len(scenes))]
     for part, contents in zip(("images", "labels"), zip(*scenes)):
-        (folder / part).mkdir()
         for name, pixels in zip(names, contents):
-            (folder / part / name).write_bytes(encode(pixels, ".png"))
+            write_image(folder / part / name, pixels)
     (folder / "val.txt").write_text("".join(f"images/{name} labels/{name}\n" for name in names))
     (folder / "classes.txt").write_text("".join(f"{name}\n" for name in CLASSES))
     steps = [{"type": "Normalize", "mean": [*_normalize.mean], "std": [*_normalize.std]}]
@@ -126,6 +126,6 @@ def run(out: Path | None) -> None:
     terminal.say(api.evaluate(wrapper, data, class_names=CLASSES, progress=False))
     if out:
         _write_data(out, scenes)
-        (out / "demo.png").write_bytes(encode(_picture(wrapper, scenes[:3]), ".png"))
+        write_image(out / "demo.png", _picture(wrapper, scenes[:3]))
         terminal.say(f"\n{out} holds the model, the images, their labels and demo.png. Try:")
         terminal.say(f"  patta predict {out}/model {out}/images --tta d4 --out {out}/predicted")

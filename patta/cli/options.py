@@ -1,4 +1,4 @@
-"""The groups of options that several commands share. Typer reads these annotations at run time."""
+"""The groups of flags that commands share. Typer reads these annotations at run time."""
 
 import functools
 import inspect
@@ -9,14 +9,8 @@ from typing import Annotated, Any, Callable, Optional
 
 from typer import Argument, Option
 
-MAX_PIXELS = 100_000_000
-
-
-class Task(str, Enum):
-    classify = "classify"
-    segment = "segment"
-    keypoints = "keypoints"
-    detect = "detect"
+from ..pipeline import values
+from ..pipeline.values import MAX_PIXELS
 
 
 class Format(str, Enum):
@@ -44,6 +38,7 @@ Policy = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
+Overlay = Annotated[bool, _result("Also draw each result on its image.", "--overlay")]
 MaxPixels = Annotated[int, _input("Refuse larger images before decoding them.", min=1)]
 Mean = Annotated[Text, _input("Subtracted from pixels of 0..1: one value, or R,G,B.")]
 Std = Annotated[Text, _input("What to divide by after that. 1/255 gives 0..255.")]
@@ -54,13 +49,21 @@ class ModelOptions:
     """What makes the wrapper."""
 
     model: Annotated[Path, Argument(help="A saved model: its folder, prefix or file.")]
-    task: Annotated[Optional[Task], _model("Needed unless a config or policy file tells.")] = None
+    also: Annotated[
+        Optional[list[Path]], _model("Another model to merge with it; may be repeated.")
+    ] = None
+    task: Annotated[
+        Text, _model("classify, segment, keypoints, detect or score, unless a config tells.")
+    ] = None
     config: Annotated[Optional[Path], _model("A config that is not beside the model.")] = None
     no_config: Annotated[bool, _model("Ignore the config beside the model.", "--no-config")] = False
     output_index: Annotated[Optional[int], _model("Which output to use.", min=0)] = None
     scaled: Annotated[bool, _model("Keypoints come as 0..1, not as pixels.", "--scaled")] = False
+    multi_label: Annotated[bool, _model("Each class is a yes or no.", "--multi-label")] = False
+    threshold: Annotated[Text, _model("For such a yes: 0.5, or one for each class.")] = None
     any_size: Annotated[bool, _model("Ignore the size it was saved for.", "--any-size")] = False
     pad_to_multiple: Annotated[Optional[int], _model("Pad each view's sides.", min=1)] = None
+    backend: Annotated[str, _model("auto, openvino, inference or jit.")] = "auto"
     device: Annotated[Text, _model("cpu, gpu or such as gpu:1.")] = None
     threads: Annotated[Optional[int], _model("CPU threads; all cores if not given.", min=1)] = None
     precision: Annotated[str, _model("fp32, bf16 (CPU) or fp16 (GPU).")] = "fp32"
@@ -97,7 +100,6 @@ class ImageOptions:
 class ResultOptions:
     """What `predict` records of each image."""
 
-    overlay: Annotated[bool, _result("Also draw each result on its image.", "--overlay")] = False
     uncertainty: Annotated[bool, _result("Also say how sure it is.", "--uncertainty")] = False
     top_k: Annotated[int, _result("Classes to list for each image.", min=1)] = 1
     min_score: Annotated[float, _result("Leave out boxes below this.", min=0, max=1)] = 0.0
@@ -112,6 +114,24 @@ class LabelOptions:
     ignore_index: Annotated[int, Option(help="The label that is not scored.")] = 255
 
 
+# How the flags that hold several numbers are read.
+_READERS: dict[str, Callable[[str, str], object]] = {
+    **dict.fromkeys(["mean", "std"], values.numbers),
+    "threshold": values.one_or_more,
+    **dict.fromkeys(["resize", "crop", "tile"], values.size),
+    "flip_pairs": values.pairs,
+}
+
+
+def keywords(*groups: object) -> dict[str, Any]:
+    """The groups' flags as the keywords of `Pipeline`, which have the same names."""
+    flags = {name: value for group in groups for name, value in vars(group).items()}
+    for name, read in _READERS.items():
+        if flags.get(name) is not None:
+            flags[name] = read("--" + name.replace("_", "-"), flags[name])
+    return {name: flags[name] for name in flags if name not in ("model", "also", "inputs")}
+
+
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of a command's dataclass parameters as parameters of their own."""
     own = inspect.signature(command).parameters
@@ -120,10 +140,10 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     flat = [p for name in own for p in fields.get(name, {name: own[name]}).values()]
 
     @functools.wraps(command)
-    def call(**values: Any) -> None:
+    def call(**given: Any) -> None:
         for name, group in groups.items():
-            values[name] = group(**{field: values.pop(field) for field in fields[name]})
-        command(**values)
+            given[name] = group(**{field: given.pop(field) for field in fields[name]})
+        command(**given)
 
     signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
     vars(call)["__signature__"] = signature

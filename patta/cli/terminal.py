@@ -14,15 +14,6 @@ _out, _err = (
     for stderr in (False, True)
 )
 
-# The library's messages name remedies in Python.
-_FLAGS = {
-    r"Use Zoom to scale .* any size\.": "Use --resize, --tile, or --any-size if it takes any size.",
-    r"a wrapper's pad_to_multiple": "--pad-to-multiple",
-    r"""activation=["'](\w+)["']""": r"--activation \1",
-    r"""merge_mode=["'](\w+)["']""": r"--merge \1",
-    r"\bearly_exit\b": "--early-exit",
-    r"\bflip_pairs\b": "--flip-pairs",
-}
 _CONTROL = re.compile("[\0-\t\v-\x1f\x7f-\x9f]")
 
 
@@ -38,13 +29,6 @@ def say(text: object) -> None:
 
 def complain(text: object) -> None:
     _err.print(_printable(text, _err), style="red")
-
-
-def reason(error: BaseException) -> str:
-    text = str(error.args[0] if isinstance(error, KeyError) else error) or type(error).__name__
-    for python, flag in _FLAGS.items():
-        text = re.sub(python, flag, text)
-    return text
 
 
 progress = partial(bar, console=_err)

@@ -11,6 +11,7 @@ from typing import Any, Callable, NamedTuple, Union
 from .. import arrays
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
+from ..views.steps import Step
 from .calls import Call, PerSample
 from .endings import Ending
 from .layers import evaluating, for_weights, layer_of, layers_of
@@ -34,6 +35,7 @@ class Model:
     on_gpu: bool | None = None  # None if it runs wherever its input is.
     channels_last = False  # Whether it is known to take that layout.
     on_runtime = False  # Whether a back end runs it, which is fastest at a batch of its own.
+    before: tuple[Step, ...] = ()  # Its own preprocessing, which comes before each view.
 
     def extra_names(self) -> Sequence[str]:
         """The names of the arguments after the image."""

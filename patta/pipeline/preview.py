@@ -1,4 +1,4 @@
-"""`patta preview`."""
+"""Draws a policy's views of one image."""
 
 from __future__ import annotations
 
@@ -8,37 +8,25 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from .. import api, arrays
-from ..support.atomic import replacing
-from . import pictures, terminal
-from . import policy as policies
-from .images import encode, read_image
+from .. import arrays
+from ..storing.policy_files import load_policy
+from . import alias_text, pictures
+from .images import read_image
 from .preprocessing import Normalize
-from .store import check_target
 
 SIDE = 256  # Of the plain image on the sheet.
 MOST_VIEWS = 100
 
 
-def run(
-    image: Path,
-    policy: str,
-    out: Path,
-    mean: str | None,
-    std: str | None,
-    max_pixels: int,
-    overwrite: bool,
-) -> None:
-    check_target(out, (".png", ".jpg"), overwrite, [image])
-    if policies.is_file(policy):
-        views = api.load_policy(policy, lambda x: x).transforms
+def contact_sheet(image: Path, policy: str, normalize: Normalize, max_pixels: int) -> np.ndarray:
+    if alias_text.is_file(policy):
+        views = load_policy(policy, lambda x: x).transforms
     else:
-        views = policies.of_aliases(policy)
+        views = alias_text.of_aliases(policy)
     if len(views) > MOST_VIEWS:
         raise ValueError(f"A sheet holds {MOST_VIEWS} views, but this policy has {len(views)}.")
-    normalize = Normalize.from_flags(mean, std)
     factor, offset = normalize.terms(3)
-    x = normalize(read_image(image, max_pixels))[None]
+    x = normalize.apply(read_image(image, max_pixels).transpose(2, 0, 1)[None])
     zoom = SIDE / max(x.shape[2:])  # One for all views, so that their sizes can be compared.
     cells = []
     for index, (transformer, view) in enumerate(zip(views, views.views)):
@@ -51,6 +39,4 @@ def run(
         name = view.name.replace(" + ", "\n+ ")
         cells.append((f"{index}: {name} ({height} x {width})", small))
     columns = len(cells) if len(cells) <= 5 else math.ceil(math.sqrt(len(cells)))
-    with replacing(out) as draft:
-        draft.write_bytes(encode(pictures.sheet(cells, columns), out.suffix))
-    terminal.say(f"{out} shows {len(cells)} view(s).")
+    return pictures.sheet(cells, columns)

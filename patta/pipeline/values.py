@@ -1,9 +1,16 @@
-"""Reads the options that hold several numbers."""
+"""Options as text: their names in messages, and the values that hold several numbers."""
 
 from __future__ import annotations
 
 import re
 from fractions import Fraction
+
+MAX_PIXELS = 100_000_000
+
+
+def option(name: str) -> str:
+    """A keyword of `Pipeline` beside its flag, as a message serves the users of both."""
+    return f"{name}= (--{name.replace('_', '-')})"
 
 
 def numbers(name: str, text: str) -> tuple[float, ...]:
@@ -11,6 +18,11 @@ def numbers(name: str, text: str) -> tuple[float, ...]:
         return tuple(float(Fraction(part.strip())) for part in text.split(","))
     except (ValueError, ZeroDivisionError):
         raise ValueError(f"{name} takes numbers such as 0.5,1,1/3, not {text!r}.") from None
+
+
+def one_or_more(name: str, text: str) -> float | tuple[float, ...]:
+    found = numbers(name, text)
+    return found if len(found) > 1 else found[0]
 
 
 def size(name: str, text: str) -> tuple[int, int]:

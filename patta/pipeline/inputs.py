@@ -5,12 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Union
 
-from .images import SUFFIXES
+import numpy as np
+
+from .images import SUFFIXES, InMemory, Location
 from .store import PICTURE_FOLDERS, STATE
+from .values import option
+
+Locations = Union[Location, Iterable[Location]]
 
 LIST_SUFFIXES = (".txt", ".list", ".lst")
 
@@ -26,11 +31,18 @@ class Sample(NamedTuple):
     path: str
     name: str  # The path from the folder that holds all inputs, so it is unique.
     stem: str  # What files made from it are called, before their suffix.
-    label: Any = None  # A class id, a mask's path, or boxes or points.
+    label: int | str | np.ndarray | None = None  # A class id, a mask's path, or boxes or points.
+    pixels: InMemory | None = None  # An image that is no file.
+
+
+def as_paths(inputs: Locations) -> list[Path]:
+    return [Path(x) for x in ([inputs] if isinstance(inputs, (str, os.PathLike)) else inputs)]
 
 
 def find(inputs: Sequence[Path], root: Path | None = None) -> tuple[str, list[Sample]]:
     """The folder that holds all the images, and each image once, in the order of their names."""
+    if not inputs:
+        raise ValueError("There are no inputs. Give images, folders of images or lists.")
     labels: dict[str, int | str | None] = {}
     folders: set[str] = set()
     for given in inputs:
@@ -71,7 +83,10 @@ def is_hidden(name: str) -> bool:
 
 
 def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """The images at any depth, but for hidden ones and the results of `predict`."""
+    """The images at any depth, but for hidden ones and the results of `predict`.
+
+    A link or a folder that cannot be followed counts as an image, to be named when it is read.
+    """
     real = os.path.realpath(folder)
     if real in above:  # A link that leads back up.
         return
@@ -80,9 +95,12 @@ def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
         for entry in entries:
             if is_hidden(entry.name) or entry.name in results:
                 continue
-            if entry.is_dir():
-                yield from walk(entry.path, (*above, real))
-            elif entry.name.lower().endswith(SUFFIXES):
+            try:
+                if entry.is_dir():
+                    yield from walk(entry.path, (*above, real))
+                elif entry.name.lower().endswith(SUFFIXES):
+                    yield entry.path
+            except OSError:
                 yield entry.path
 
 
@@ -116,7 +134,7 @@ def _listed(path: Path, root: Path) -> Iterator[tuple[str, int | str | None]]:
     if images and not any(map(os.path.exists, images)):
         raise FileNotFoundError(
             f"None of the images in {path} exists; the first would be {images[0]}. Say where the "
-            "list's paths start with --root."
+            f"list's paths start with {option('root')}."
         )
 
 

@@ -9,22 +9,24 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
+
+from filelock import FileLock, Timeout
 
 from ..support.atomic import replacing
-from .options import Format
 
 STATE = ".patta"
+TABLE_FORMATS = ("csv", "jsonl")
 PICTURE_FOLDERS = ("masks", "overlays", "uncertainty")
 
-Row = dict[str, Any]
+Row = dict[str, Union[str, float, None]]
 
 
 def check_target(
-    path: Path, suffixes: tuple[str, ...], overwrite: bool, inputs: Iterable[Any]
+    path: Path, suffixes: tuple[str, ...], overwrite: bool, inputs: Iterable[Path | None]
 ) -> None:
     """Refuse a file to write before the work for it is done."""
     if path.suffix.lower() not in suffixes or path.is_dir():
@@ -44,19 +46,42 @@ class Store:
     a line for each image once its pictures are in place; the table is made from those lines.
     """
 
-    def __init__(self, folder: Path, settings: Mapping[str, str], pictures: list[str]) -> None:
-        self.folder, self.settings = folder, {**settings, "pictures": pictures}
+    def __init__(self, folder: Path, settings: Mapping[str, str], pictures: Sequence[str]) -> None:
+        self.folder, self.settings = folder, {**settings, "pictures": list(pictures)}
         self.state = folder / STATE
         self.manifest = self.state / "run.json"
         self.journal = self.state / f"{time.time_ns():020}-{uuid.uuid4().hex}.jsonl"
-        self.tables = {form: folder / f"results.{form.value}" for form in Format}
+        self.tables = {form: folder / f"results.{form}" for form in TABLE_FORMATS}
         self.lock = threading.Lock()
 
-    def claim(self, inputs: Iterable[str], overwrite: bool) -> None:
-        """Make the folder ready for this run, or raise with nothing changed."""
-        pictures = [self.folder / name for name in PICTURE_FOLDERS if (self.folder / name).exists()]
+    @contextmanager
+    def held(self, inputs: Sequence[str], overwrite: bool) -> Iterator[None]:
+        """Keep other commands out of the folder, or raise with nothing changed.
+
+        The system lets go of the lock if the process is killed.
+        """
+        if not self.state.exists():  # Leave no trace in a folder that is refused.
+            self._check(inputs, overwrite)
+        self.state.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.state / "lock").acquire(timeout=0)
+        except Timeout:
+            raise FileExistsError(
+                f"Another command is writing to {self.folder}. Wait, or choose another --out."
+            ) from None
+        with lock:
+            self._check(inputs, overwrite)
+            yield
+
+    def _pictures(self) -> list[Path]:
+        return [self.folder / name for name in PICTURE_FOLDERS if (self.folder / name).exists()]
+
+    def has_results(self) -> bool:
+        return bool(self._pictures()) or any(self.state.glob("*.jsonl"))
+
+    def _check(self, inputs: Sequence[str], overwrite: bool) -> None:
+        pictures, before = self._pictures(), self._before()
         tables = [path for path in self.tables.values() if path.exists()]
-        before = self._before()
         own = [*before["pictures"], *(path.name for path in tables)] if before else []
         if others := [path for path in (*pictures, *tables) if path.name not in own]:
             raise FileExistsError(f"{others[0]} exists, but is not patta's. Choose another --out.")
@@ -64,17 +89,18 @@ class Store:
         for image in inputs if places else ():
             if os.path.realpath(image).startswith(places):
                 raise ValueError(f"The input {image} lies among the results. Choose another --out.")
-        changed = self.differences() if before else []
-        if changed and not overwrite:
+        if not overwrite and self.has_results() and (changed := self.differences()):
             raise FileExistsError(
                 f"{self.folder} holds the results of a run that differs in: {', '.join(changed)}. "
                 "Choose another --out, or pass --overwrite to delete them."
             )
-        # The manifest changes last, so a kill here cannot leave old results under new settings.
+
+    def begin(self, overwrite: bool) -> None:
+        """The manifest changes last, so a kill here cannot leave old results under new settings."""
         journals = list(self.state.glob("*.jsonl")) if overwrite else []
-        for path in (*tables, *journals, *self.state.glob(".draft-*")):
-            path.unlink()
-        for path in pictures if overwrite else ():
+        for path in (*self.tables.values(), *journals, *self.state.glob(".draft-*")):
+            path.unlink(missing_ok=True)
+        for path in self._pictures() if overwrite else ():
             shutil.rmtree(path)
         with replacing(self.manifest) as draft:
             draft.write_text(json.dumps(self.settings, indent=1))
@@ -124,12 +150,12 @@ class Store:
                 for row in json.loads(streams[journal].readline())["rows"]:
                     yield {"file": name, **row}
 
-    def write_table(self, names: Iterable[str], form: Format) -> Path:
+    def write_table(self, names: Iterable[str], form: str) -> Path:
         text: Any = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
         with replacing(self.tables[form], self.state) as draft, draft.open("w", **text) as stream:
             writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
             for index, row in enumerate(self._rows(names)):
-                if form is Format.jsonl:
+                if form == "jsonl":
                     stream.write(json.dumps(row, ensure_ascii=False) + "\n")
                     continue
                 if index == 0:
@@ -138,7 +164,7 @@ class Store:
         return self.tables[form]
 
 
-def _no_formula(cell: Any) -> Any:
+def _no_formula(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula, even in quotes."""
     risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" + cell if risky else cell
+    return f"'{cell}" if risky else cell

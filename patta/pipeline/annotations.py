@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
+from ..support.documents import from_json
 from .inputs import Sample
+from .values import option
 
 
 def with_annotations(
@@ -17,15 +18,16 @@ def with_annotations(
 ) -> tuple[list[Sample], Sequence[str]]:
     """Labels in each image's pixels, and the names of the classes or points.
 
-    A label is `[N, 5]` rows of class, x1, y1, x2, y2, or `[N, K, 3]` of x, y and visibility.
+    A label is `[N, 6]` rows of class, x1, y1, x2, y2 and 1 for a crowd region, or `[N, K, 3]` of x,
+    y and visibility.
     """
     if path is None:
-        raise ValueError("Give the labels as a COCO annotation file: --labels FILE.json.")
+        raise ValueError(f"Give a COCO annotation file as {option('labels')}.")
     try:
-        coco = json.loads(path.read_bytes())
+        coco = from_json(path.read_bytes())
         objects: dict[Any, list[Any]] = {image["id"]: [] for image in coco["images"]}
         for entry in coco["annotations"]:
-            if not entry.get("iscrowd"):
+            if boxes or not entry.get("iscrowd"):
                 objects[entry["image_id"]].append(entry)
         if boxes:
             names, ids = _classes(coco["categories"], names)
@@ -56,15 +58,15 @@ def _classes(categories: list[Any], names: Sequence[str]) -> tuple[Sequence[str]
         if category["name"] not in names:
             raise ValueError(
                 f"the category {category['name']!r} is not among the model's class names. List "
-                "the categories in the model's order in --class-names."
+                f"the categories in the model's order in {option('class_names')}."
             )
     return names, {category["id"]: names.index(category["name"]) for category in categories}
 
 
 def _boxes(entries: list[Any], ids: dict[Any, int]) -> np.ndarray:
-    rows = np.array([[ids[e["category_id"]], *e["bbox"]] for e in entries], "float64")
-    rows = rows.reshape(len(entries), 5)
-    rows[:, 3:] += rows[:, 1:3]
+    listed = [[ids[e["category_id"]], *e["bbox"], e.get("iscrowd") or 0] for e in entries]
+    rows = np.array(listed, "float64").reshape(len(entries), 6)
+    rows[:, 3:5] += rows[:, 1:3]
     return rows
 
 

@@ -6,13 +6,15 @@ import sys
 import cv2
 import numpy as np
 import pytest
+import tifffile
 import yaml
 from cli_support import photo, write
 from PIL import Image
 from support import close
 
-from patta.cli import configs, inputs
-from patta.cli.images import read_image, read_mask
+from patta.pipeline import inputs, toolkits
+from patta.pipeline.images import read_image, read_mask
+from patta.views.routes import View
 
 MANY = 10**8
 
@@ -44,9 +46,49 @@ def test_every_kind_of_pixel_becomes_rgb(tmp_path, mode, colour, suffix, expecte
     close(read_image(tmp_path / f"a.{suffix}", MANY), np.full((5, 7, 3), expected))
 
 
-def test_16_bit_colour(tmp_path):
-    cv2.imwrite(str(tmp_path / "a.png"), np.full((5, 7, 3), [0, 257 * 100, 65535], "uint16"))
-    close(read_image(tmp_path / "a.png", MANY), np.full((5, 7, 3), [255, 100, 0]))
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_deep_colours_keep_every_bit(tmp_path, suffix):
+    pixels = np.random.default_rng(0).integers(0, 2**11, (5, 7, 3), "uint16")
+    cv2.imwrite(str(tmp_path / f"a.{suffix}"), pixels[..., ::-1])
+    close(read_image(tmp_path / f"a.{suffix}", MANY) * 257, pixels, atol=1e-3)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+@pytest.mark.parametrize(
+    ("dtype", "bands", "form"),
+    [
+        ("uint8", 4, {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+        ("uint8", 4, {"photometric": "rgb", "extrasamples": ["unassalpha"]}),
+        ("uint8", 4, {"photometric": "minisblack"}),
+        ("uint8", 6, {"photometric": "rgb"}),
+        ("uint16", 3, {"photometric": "rgb"}),
+        ("uint16", 3, {"photometric": "rgb", "tile": (16, 16)}),
+        ("uint16", 3, {"photometric": "minisblack"}),
+        ("uint16", 4, {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+        ("uint16", 4, {"photometric": "rgb", "extrasamples": ["unassalpha"]}),
+        ("float32", 3, {"photometric": "rgb"}),
+    ],
+)
+def test_a_tiff_gives_every_band_and_bit_or_an_error(
+    tmp_path, dtype, bands, form, planes, channels
+):
+    is_deep = dtype == "uint16"
+    pixels = np.random.default_rng(0).integers(0, 2048 if is_deep else 256, (20, 37, bands))
+    stored = pixels if planes == "contig" else np.moveaxis(pixels, 2, 0)
+    tifffile.imwrite(tmp_path / "a.tif", stored.astype(dtype), planarconfig=planes, **form)
+    has_alpha = form.get("extrasamples") == ["unassalpha"]
+    is_rgb = form["photometric"] == "rgb" and bands == 3 + has_alpha and dtype != "float32"
+    if is_rgb and (not is_deep or (planes, channels) == ("contig", 3)):
+        found = read_image(tmp_path / "a.tif", MANY, channels) * (257 if is_deep else 1)
+        close(found, pixels[..., :channels], atol=1e-3)
+    else:
+        with pytest.raises(ValueError, match=r"bands|16 bits"):
+            read_image(tmp_path / "a.tif", MANY, channels)
+
+
+def test_the_library_leaves_pillows_limit_alone():
+    assert Image.MAX_IMAGE_PIXELS == 1024**3 // 12
 
 
 def test_exif_rotation(tmp_path):
@@ -59,7 +101,7 @@ def test_exif_rotation(tmp_path):
 def test_a_large_image_is_refused_from_its_header(tmp_path):
     photo(path := tmp_path / "a.png", 40, 50)
     path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(ValueError, match="40 x 50 pixels, more than --max-pixels 1999"):
+    with pytest.raises(ValueError, match=r"40 x 50 pixels, but max_pixels=.* is 1999"):
         read_image(path, 1999)
     with pytest.raises(OSError, match="truncated"):
         read_image(path, 2000)
@@ -129,7 +171,12 @@ def test_class_names(tmp_path):
 
 def config_of(tmp_path, content):
     (tmp_path / "inference.yml").write_text(yaml.safe_dump(content))
-    return configs.find(tmp_path)
+    return toolkits.find(tmp_path)
+
+
+def prepared(config, pixels):
+    view = View((*config.sizing, config.normalize))
+    return view.apply(pixels.transpose(2, 0, 1)[None], pixels.shape[:2])[0][0]
 
 
 def seg(*steps):
@@ -143,11 +190,10 @@ def test_paddleseg_config(tmp_path):
         {"type": "Padding", "target_size": [16, 12]},
         {"type": "Normalize"},
     )
-    x, frame = config_of(tmp_path, content).preprocessing(pixels)
+    x = prepared(config_of(tmp_path, content), pixels)
     expected = np.full((12, 16, 3), 127.5)
     expected[:9, :14] = cv2.resize(pixels.astype("float32"), (14, 9))
     close(x, expected.transpose(2, 0, 1) / 127.5 - 1)
-    assert frame == ((20, 30), (9, 14), (12, 16))
 
 
 @pytest.mark.parametrize(
@@ -164,7 +210,7 @@ def test_paddleseg_config(tmp_path):
     ],
 )
 def test_paddleseg_sizes(tmp_path, step, size):
-    x, _ = config_of(tmp_path, seg(step)).preprocessing(np.zeros((20, 30, 3), "uint8"))
+    x = prepared(config_of(tmp_path, seg(step)), np.zeros((20, 30, 3), "uint8"))
     assert x.shape[1:] == size
 
 
@@ -183,24 +229,28 @@ def test_paddleclas_config(tmp_path, backend):
         "cv2": cv2.resize(pixels, (15, 10), interpolation=cv2.INTER_CUBIC),
         "pil": np.asarray(Image.fromarray(pixels).resize((15, 10), Image.BICUBIC)),
     }[backend]
-    close(
-        config.preprocessing(pixels)[0], ((small[1:9, 3:11] / 255 - mean) / std).transpose(2, 0, 1)
-    )
+    close(prepared(config, pixels), ((small[1:9, 3:11] / 255 - mean) / std).transpose(2, 0, 1))
     assert (config.task, config.class_names) == ("classify", ("a", "b"))
 
 
-def test_paddledetection_config(tmp_path):
-    pixels = photo(tmp_path / "a.png", 20, 30)
+@pytest.mark.parametrize(
+    ("size", "factor"), [((37, 53), 24 / 37), ((21, 50), 40 / 50), ((50, 84), 0.48)]
+)
+def test_paddledetection_resizes_by_one_factor(tmp_path, size, factor):
+    pixels = photo(tmp_path / "a.png", *size)
     steps = [
-        {"type": "Resize", "target_size": [9, 14], "keep_ratio": False, "interp": 2},
+        {"type": "Resize", "target_size": [24, 40], "keep_ratio": True, "interp": 2},
         {"type": "NormalizeImage", "mean": [9] * 3, "std": [9] * 3, "norm_type": "none"},
         {"type": "Permute"},
-        {"type": "PadStride", "stride": 8},
     ]
-    expected = np.zeros((16, 16, 3))
-    expected[:9, :14] = cv2.resize(pixels, (14, 9), interpolation=cv2.INTER_CUBIC) / 255
-    x, _ = config_of(tmp_path, {"Preprocess": steps}).preprocessing(pixels)
-    close(x, expected.transpose(2, 0, 1))
+    expected = cv2.resize(pixels, None, fx=factor, fy=factor, interpolation=cv2.INTER_CUBIC) / 255
+    close(prepared(config_of(tmp_path, {"Preprocess": steps}), pixels), expected.transpose(2, 0, 1))
+
+
+def test_a_config_without_end_is_refused(tmp_path):
+    (tmp_path / "deploy.yaml").write_text("Deploy: " + "[" * 5000 + "]" * 5000)
+    with pytest.raises(ValueError, match=r"deploy\.yaml cannot be used: It is nested"):
+        toolkits.find(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -211,8 +261,9 @@ def test_paddledetection_config(tmp_path):
         (seg({"type": "Normalize", "std": [0]}), "std must be above 0"),
         (seg({"type": "Resize", "interp": "RANDOM"}), "interpolation='random'"),
         (seg({"type": "Resize", "keep_ratio": "false"}), "neither true nor false"),
+        ({"PreProcess": {"transform_ops": []}, "PostProcess": {"Binarize": {}}}, "'Binarize'"),
         ({"Deploy": {}}, "'transforms' is missing"),
-        ({"Global": {}}, "no Deploy, PreProcess or Preprocess"),
+        ({"Global": {}}, "none of the sections Deploy, PreProcess, Preprocess"),
     ],
 )
 def test_bad_configs(tmp_path, content, message):

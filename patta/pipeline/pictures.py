@@ -10,13 +10,10 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from .store import Row
-
 # Steps of the golden ratio keep neighbouring classes' hues apart. Class 0 is black.
 COLOURS = np.array(
     [(0, 0, 0), *(colorsys.hsv_to_rgb(i * 0.618034 % 1, 0.75, 255) for i in range(255))], "uint8"
 )
-DRAWN_SCORE = 0.5
 
 _GAP, _LINE = 8, 18
 
@@ -31,27 +28,39 @@ def with_mask(pixels: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return cv2.addWeighted(as_rgb(pixels), 0.5, COLOURS[ids.astype("uint8")], 0.5, 0)
 
 
-def with_rows(pixels: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
-    """An image with its points, its likelier boxes or its classes drawn on it."""
-    image = Image.fromarray(as_rgb(pixels))
-    draw, unit = ImageDraw.Draw(image), max(min(image.size) // 200, 1)
-    font = ImageFont.load_default(8 + 4 * unit)
-    for place, row in enumerate(rows):
-        colour = tuple(COLOURS[1 + (row.get("point") or row.get("class") or 0) % 255].tolist())
-        if "point" in row:
-            x, y, reach = row["x"], row["y"], 2 * unit
-            draw.ellipse((x - reach, y - reach, x + reach, y + reach), colour)
-            continue
-        corner = (unit, place * (10 + 4 * unit))
-        if "x1" in row:
-            if (row["score"] or 0) < DRAWN_SCORE:
-                continue
-            corner = (row["x1"], row["y1"])
-            draw.rectangle((*corner, row["x2"], row["y2"]), outline=colour, width=unit)
-        score = "" if row["score"] is None else f" {row['score']:.2f}"
-        text = f"{row.get('name') or row['class']}{score}"
-        draw.text(corner, text, colour, font, stroke_width=1, stroke_fill="black")
-    return np.asarray(image)
+class Canvas:
+    """An image to draw points, boxes and captions on, in a colour for each number."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self.image = Image.fromarray(as_rgb(pixels))
+        self.pen, self.unit = ImageDraw.Draw(self.image), max(min(self.image.size) // 200, 1)
+        self.font = ImageFont.load_default(8 + 4 * self.unit)
+
+    def point(self, number: int, x: float, y: float) -> None:
+        reach = 2 * self.unit
+        self.pen.ellipse((x - reach, y - reach, x + reach, y + reach), _colour(number))
+
+    def box(self, number: int, corners: list[float], text: str) -> None:
+        self.pen.rectangle(corners, outline=_colour(number), width=self.unit)
+        self._write(number, (corners[0], corners[1]), text)
+
+    def line(self, number: int, place: int, text: str) -> None:
+        self._write(number, (self.unit, place * (10 + 4 * self.unit)), text)
+
+    def _write(self, number: int, corner: tuple[float, float], text: str) -> None:
+        self.pen.text(corner, text, _colour(number), self.font, stroke_width=1, stroke_fill="black")
+
+    def pixels(self) -> np.ndarray:
+        return np.array(self.image)
+
+
+def _colour(number: int) -> tuple[int, ...]:
+    return tuple(COLOURS[1 + number % 255].tolist())
+
+
+def doubt(entropy: np.ndarray) -> np.ndarray:
+    """0 for a sure pixel, 128 for a tie of two classes, and towards 255 for a tie of many."""
+    return cv2.convertScaleAbs(1 - np.exp(-entropy), alpha=255)
 
 
 def sheet(cells: Sequence[tuple[str, np.ndarray]], columns: int) -> np.ndarray:

@@ -6,15 +6,17 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import terminal
 from .inputs import Sample, is_hidden, walk
+from .values import option
 
 
 def with_masks(samples: Sequence[Sample], folder: Path | None) -> list[Sample]:
     """An image without a mask keeps None, and is named when its turn comes."""
     if folder is None:
         if not any(isinstance(sample.label, str) for sample in samples):
-            raise ValueError("Give the masks: --labels FOLDER, or a list of `image mask` lines.")
+            raise ValueError(
+                f"Give a folder of masks as {option('labels')}, or `image mask` lines."
+            )
         return list(samples)
     masks: dict[str, str] = {}
     for path in walk(os.path.abspath(folder)):
@@ -73,6 +75,7 @@ def _class_order(folders: list[str], names: Sequence[str], count: int | None) ->
     elif all(map(str.isdecimal, folders)) and folders != sorted(folders, key=int):
         problem = "The class folders sort differently as numbers and as text"
     else:
-        terminal.say(f"Class ids follow the folders' sorted order, from {folders[0]} as 0.")
         return folders
-    raise ValueError(f"{problem}. List the folders' names in the model's order in --class-names.")
+    raise ValueError(
+        f"{problem}. List the folders' names in the model's order in {option('class_names')}."
+    )

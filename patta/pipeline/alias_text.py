@@ -1,4 +1,4 @@
-"""Reads the aliases that `--tta` takes."""
+"""Reads a policy that is given as text: aliases, or the path of a policy file."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from ..support import checks
 from . import values
 
 
-def is_file(text: str) -> bool:
+def is_file(text: object) -> bool:
+    if not isinstance(text, str):
+        return isinstance(text, os.PathLike)
     return text.lower().endswith((".json", ".yaml", ".yml")) or os.sep in text.partition(":")[0]
 
 
@@ -34,7 +36,7 @@ def _alias(name: str, argument: str) -> Views:
         "five_crop": aliases.five_crop_transform,
         "ten_crop": aliases.ten_crop_transform,
     }
-    name = checks.choice("--tta", name.removesuffix("_transform"), [*plain, *crops, "multiscale"])
+    name = checks.choice("alias", name.removesuffix("_transform"), [*plain, *crops, "multiscale"])
     if name == "multiscale":
         return aliases.multiscale_transform(
             values.numbers(name, argument or "0.75,1,1.25"), "linear"
@@ -42,5 +44,5 @@ def _alias(name: str, argument: str) -> Views:
     if name in crops:
         return crops[name](*(values.size(name, argument) if argument else ()))
     if argument:
-        raise ValueError(f"--tta {name} takes no value, but was given {argument!r}.")
+        raise ValueError(f"The alias {name} takes no value, but was given {argument!r}.")
     return plain[name]()

@@ -1,0 +1,143 @@
+"""Hands each command's flags to the library, and prints what comes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Callable
+
+from typer import Exit
+
+from .. import api
+from ..analysis.evaluation import Measurements, measure
+from ..arrays.compat import paddle
+from ..pipeline import values
+from ..pipeline.exporting import export_with_config
+from ..pipeline.feed import Failures
+from ..pipeline.folders import FolderRun
+from ..pipeline.images import write_image
+from ..pipeline.labelled import Labelled
+from ..pipeline.preprocessing import Normalize
+from ..pipeline.preview import contact_sheet
+from ..pipeline.ranks import Ranks, cores_for_each
+from ..pipeline.store import check_target
+from . import terminal
+from .options import ImageOptions, LabelOptions, ModelOptions, ResultOptions, keywords
+
+
+class Printed(Failures):
+    def show(self, text: str) -> None:
+        terminal.complain(text)
+
+    def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+        return terminal.progress(title, total)
+
+    def exit_if_any(self) -> None:
+        """Only the leading rank may fail, or the launcher would kill it before it has written."""
+        if self.reasons:
+            terminal.complain(f"{len(self.reasons)} image(s) were left out, as named above.")
+            raise Exit(1)
+
+
+def _pipeline(model: ModelOptions, policy: str, *groups: object, **more: Any) -> api.Pipeline:
+    more["threads"] = model.threads or cores_for_each()
+    models = [model.model, *(model.also or ())]
+    pipeline = api.Pipeline(models, policy, **{**keywords(model, *groups), **more})
+    if model.device:  # Paddle's own operators, which merge the views, run on its current device.
+        paddle.set_device(model.device)
+    return pipeline
+
+
+def _scoring(labels: LabelOptions, data: Labelled) -> dict[str, Any]:
+    names: Sequence[str] | None = data.class_names or None
+    chosen = {"metric": labels.metric, "ignore_index": labels.ignore_index}
+    return {**chosen, "class_names": names, "progress": False}
+
+
+def predict(
+    model: ModelOptions,
+    images: ImageOptions,
+    results: ResultOptions,
+    policy: str,
+    out: Path,
+    form: str,
+    overlay: bool,
+    overwrite: bool,
+) -> None:
+    ranks, failures = Ranks.launched(), Printed()
+    run = FolderRun(_pipeline(model, policy, images, results), overlay, ranks, failures)
+    if done := run.write(images.inputs, out, form, overwrite):
+        earlier = f", {done.kept} of them from an earlier run" if done.kept else ""
+        terminal.say(f"{done.table} has the results for {done.images} image(s){earlier}.")
+        failures.exit_if_any()
+
+
+def evaluate(
+    model: ModelOptions,
+    images: ImageOptions,
+    labels: LabelOptions,
+    policy: str,
+    out: Path | None,
+    overwrite: bool,
+) -> None:
+    ranks, failures = Ranks.launched(), Printed()
+    pipeline = _pipeline(model, policy, images)
+    ranks.agree(pipeline.fingerprint(), "model and options")
+    if out:
+        check_target(out, (".json", ".html"), overwrite, [*pipeline.files, labels.labels])
+    data = pipeline.labelled(images.inputs, labels.labels, reporter=failures, ranks=ranks)
+    parts = ranks.gather(measure(pipeline.wrapper, data, **_scoring(labels, data)))
+    failures.gather(ranks)
+    if not ranks.leads:
+        return
+    report = Measurements.combine(parts).report()
+    terminal.say(report)
+    if out:
+        report.save(out)
+        terminal.say(f"The report is in {out}.")
+    failures.exit_if_any()
+
+
+def tune(
+    model: ModelOptions,
+    images: ImageOptions,
+    labels: LabelOptions,
+    policy: str,
+    max_views: int,
+    out: Path,
+    overwrite: bool,
+) -> None:
+    if Ranks.launched().count > 1:
+        raise ValueError("tune runs in one process. Start it without the launcher.")
+    pipeline, failures = _pipeline(model, policy, images), Printed()
+    check_target(out, (".json",), overwrite, [*pipeline.files, labels.labels])
+    data = pipeline.labelled(images.inputs, labels.labels, reporter=failures)
+    tuned = api.tune(pipeline.wrapper, data, max_views, **_scoring(labels, data))
+    terminal.say(tuned.tuning)
+    api.save_policy(tuned, out)
+    terminal.say(f"Use it with --tta {out}")
+    failures.exit_if_any()
+
+
+def export(model: ModelOptions, policy: str, size: str | None, out: Path, overwrite: bool) -> None:
+    # The new model takes what the old one takes, so how pixels are normalised does not matter.
+    pipeline = _pipeline(model, policy, mean=0, std=1)
+    sides = values.size("--size", size) if size else (None, None) if model.any_size else None
+    saved = export_with_config(pipeline, out, sides, overwrite)
+    terminal.say(f"{saved} holds the model and its views. Run it with --tta none.")
+
+
+def preview(
+    image: Path,
+    policy: str,
+    out: Path,
+    mean: str,
+    std: str,
+    max_pixels: int,
+    overwrite: bool,
+) -> None:
+    check_target(out, (".png", ".jpg"), overwrite, [image])
+    normalize = Normalize.from_options(values.numbers("--mean", mean), values.numbers("--std", std))
+    write_image(out, contact_sheet(image, policy, normalize, max_pixels))
+    terminal.say(f"{out} shows the policy's views.")

@@ -1,0 +1,94 @@
+"""Writes a pipeline's results to a folder, in which a later run can resume."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from . import inputs
+from .feed import Failures
+from .images import encode
+from .inputs import Sample
+from .pipeline import Pipeline
+from .ranks import Ranks
+from .results import Result
+from .store import Row, Store
+
+
+class Summary(NamedTuple):
+    table: Path
+    images: int
+    kept: int  # How many of them are from an earlier run.
+
+
+@dataclass(frozen=True)
+class FolderRun:
+    pipeline: Pipeline
+    overlay: bool
+    ranks: Ranks
+    failures: Failures
+
+    def write(self, given: Sequence[Path], out: Path, form: str, overwrite: bool) -> Summary | None:
+        """Only the leading rank gets a summary."""
+        pipeline, ranks = self.pipeline, self.ranks
+        top, samples = inputs.find(given, pipeline.root)
+        folders = pipeline.task.folders(pipeline.uncertainty) + ["overlays"] * self.overlay
+        store = Store(out, {**pipeline.fingerprint(), "input folder": top}, folders)
+        paths = [sample.path for sample in samples]
+        with store.held(paths, overwrite) if ranks.leads else nullcontext():
+            if ranks.leads:
+                if overwrite and store.has_results():
+                    self._require_one_result(samples, out)
+                store.begin(overwrite)
+            chunks = ranks.share(samples, pipeline.feed.batch_size)  # It waits for the leader, too.
+            if store.differences():
+                raise ValueError(
+                    f"All processes need the same model and options, and must share {out}."
+                )
+            kept = sum(ranks.gather(self._write_missing(chunks, store)))
+            self.failures.gather(ranks)
+            if not ranks.leads:
+                return None
+            names = [sample.name for sample in samples if sample.name not in self.failures.reasons]
+            return Summary(store.write_table(names, form), len(names), kept)
+
+    def _written(self, sample: Sample, result: Result) -> tuple[list[Row], dict[str, bytes]]:
+        rows, files = result.task.written(result, sample.stem)
+        if self.overlay:
+            files[f"overlays/{sample.stem}.jpg"] = encode(result.draw(), ".jpg")
+        return rows, files
+
+    def _require_one_result(self, samples: Sequence[Sample], out: Path) -> None:
+        """Old results are only deleted once an image has passed with the new options."""
+        for sample in samples:
+            if list(self.pipeline.stream([[sample]], self._written, self.failures)):
+                return
+        raise ValueError(f"No image gives a result, so those in {out} were left as they are.")
+
+    def _write_missing(self, chunks: Sequence[Sequence[Sample]], store: Store) -> int:
+        """Gives the number of images whose results were there already."""
+        stamps = {sample.name: _stamp(sample) for chunk in chunks for sample in chunk}
+        finished = store.finished()
+        due = {name for name, stamp in stamps.items() if finished.get(name) != stamp}
+        todo = [chunk for chunk in chunks if any(sample.name in due for sample in chunk)]
+
+        def write(sample: Sample, result: Result) -> None:
+            if sample.name in due:  # The others only keep the batch as it was.
+                store.add(sample.name, stamps[sample.name], *self._written(sample, result))
+
+        with self.failures.progress("Predicting", sum(map(len, todo))) as advance:
+            for _ in self.pipeline.stream(todo, write, self.failures):
+                advance(1)
+        return len(stamps) - len(due)
+
+
+def _stamp(sample: Sample) -> str:
+    """What changes when an image must be done again."""
+    with suppress(OSError):
+        found = os.stat(sample.path)
+        return f"{found.st_size} {found.st_mtime_ns} {sample.stem}"
+    return "missing"

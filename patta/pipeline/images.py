@@ -1,0 +1,151 @@
+"""Image files in and out."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Union
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, SAMPLESPERPIXEL, TiffImageFile
+
+from ..support.atomic import replacing
+from .values import option
+
+SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm",
+    ".pgm", ".jp2",
+)  # fmt: skip
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # By the number of channels that a model takes.
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "JPEG2000")
+
+
+Location = Union[str, os.PathLike]
+InMemory = Union[Image.Image, np.ndarray]
+
+
+@contextmanager
+def _opened(path: Location, max_pixels: int) -> Iterator[ImageFile]:
+    """An image that is not decoded yet."""
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > max_pixels:
+                raise ValueError(
+                    f"It has {image.height} x {image.width} pixels, but {option('max_pixels')} is "
+                    f"{max_pixels}."
+                )
+            bands = _tiff_tag(image, SAMPLESPERPIXEL)
+            if bands and bands > len(image.getbands()):
+                raise ValueError(f"It has {bands} bands, but only grey, colour and alpha are read.")
+            # One long call to the decoder goes on while the model holds the GIL.
+            image.decodermaxblock = max(min(os.path.getsize(path), 2**26), io.DEFAULT_BUFFER_SIZE)
+            yield image
+    except UnidentifiedImageError:
+        raise ValueError(
+            "It is damaged, not an image, or a TIFF whose bands or numbers cannot be read."
+        ) from None
+
+
+def _tiff_tag(image: Image.Image, tag: int) -> Any:
+    return image.tag_v2.get(tag) if isinstance(image, TiffImageFile) else None
+
+
+def read_image(path: Location, max_pixels: int, channels: int = 3) -> np.ndarray:
+    """`[H, W, channels]` in 0..255, upright: floats if the file has 16 bits, so none is lost."""
+    with _opened(path, max_pixels) as image:
+        is_deep_png = image.format == "PNG" and ";16" in str(image.tile)
+        is_deep = is_deep_png or 16 in (_tiff_tag(image, BITSPERSAMPLE) or ())
+        if is_deep and len(image.getbands()) > 1:
+            return as_pixels(_deep_colours(path, image, channels), channels)
+        ImageOps.exif_transpose(image, in_place=True)
+        return _converted(image, channels)
+
+
+def _deep_colours(path: Location, image: Image.Image, channels: int) -> np.ndarray:
+    """Pillow keeps only the upper eight bits of a colour, so OpenCV decodes these."""
+    if channels > 3 or image.mode == "CMYK" or _tiff_tag(image, PLANAR_CONFIGURATION) == 2:
+        raise ValueError("Colours of 16 bits are only read as RGB that is stored pixel by pixel.")
+    colours = cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE
+    pixels = cv2.imdecode(np.fromfile(path, "uint8"), colours | cv2.IMREAD_ANYDEPTH)
+    if pixels is None:
+        raise ValueError("It is damaged.")
+    return np.atleast_3d(pixels)[..., ::-1]
+
+
+def _converted(image: Image.Image, channels: int) -> np.ndarray:
+    if channels not in MODES:
+        raise ValueError(f"It cannot be read as the {channels} channels that the model takes.")
+    if image.mode in ("I", "F"):
+        raise ValueError("Its 32-bit pixels have no known range. Save it with 8 or 16 bits.")
+    if image.mode.startswith("I;16"):
+        return as_pixels(np.asarray(image).astype("uint16"), channels)
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    mode = MODES[channels]
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def as_pixels(image: InMemory, channels: int) -> np.ndarray:
+    """An image in memory, as `read_image` would give its file."""
+    if isinstance(image, Image.Image):
+        return _converted(ImageOps.exif_transpose(image), channels)
+    if not isinstance(image, np.ndarray):
+        raise TypeError(
+            f"It must be a path, a Pillow image or an array, not {type(image).__name__}."
+        )
+    x = np.atleast_3d(image)
+    if image.ndim not in (2, 3) or not x.size or x.shape[2] not in (*MODES, channels):
+        raise ValueError(f"An image must be [H, W, {channels}], not {list(image.shape)}.")
+    if x.dtype not in ("uint8", "uint16"):
+        raise ValueError(f"Pixels of {x.dtype} have no known range. Give uint8 or uint16.")
+    x = x.astype("float32") / 257 if x.dtype == "uint16" else x
+    if x.shape[2] == channels:
+        return x
+    if channels not in MODES:
+        raise ValueError(f"It has {x.shape[2]} channel(s), but the model takes {channels}.")
+    before, after = (MODES[count].replace("L", "GRAY") for count in (x.shape[2], channels))
+    converted = np.atleast_3d(cv2.cvtColor(x, getattr(cv2, f"COLOR_{before}2{after}")))
+    converted[..., 3:] = 255
+    return converted
+
+
+def read_mask(path: Location, max_pixels: int) -> np.ndarray:
+    """Class ids: a palette image's indices, or a grey one's values."""
+    try:
+        with _opened(path, max_pixels) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+    except ValueError as error:
+        raise ValueError(f"The mask {path} cannot be used. {error}") from error
+    if image.format == "JPEG":
+        raise ValueError(f"The mask {path} is a JPEG, which blurs class ids. Use PNG.")
+    planes = np.atleast_3d(np.asarray(image))
+    colours = planes[..., : 1 if planes.shape[2] < 3 else 3]
+    if image.mode == "F" or (colours != planes[..., :1]).any():
+        raise ValueError(
+            f"The mask {path} holds colours or fractions, not class ids. Save it as a grey or "
+            "palette PNG."
+        )
+    return (planes[..., 0] != 0 if image.mode == "1" else planes[..., 0]).astype("int32")
+
+
+def encode(pixels: np.ndarray, suffix: str) -> bytes:
+    """A file's content, from grey or RGB pixels."""
+    bgr = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    done, content = cv2.imencode(suffix, bgr)
+    if not done:
+        raise ValueError(f"An image of shape {list(pixels.shape)} does not fit a {suffix} file.")
+    return content.tobytes()
+
+
+def write_image(path: Location, pixels: np.ndarray) -> None:
+    suffix = Path(path).suffix
+    if suffix.lower() not in SUFFIXES:
+        raise ValueError(f"{path} must end in an image's suffix, such as .png or .jpg.")
+    with replacing(Path(path)) as draft:
+        draft.write_bytes(encode(pixels, suffix))

@@ -1,0 +1,113 @@
+"""One of a pipeline's models, with its config and the input that it takes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Callable, NamedTuple, Union
+
+from ..arrays.sizes import Size
+from ..models.files import SavedModel
+from ..models.interface import ModelLike, adapt
+from ..models.specs import InputSpec
+from ..support import checks
+from ..views.steps import Step
+from . import toolkits
+from .images import MODES, Location
+from .preprocessing import Centre, Fit, Normalize, Numbers
+from .toolkits.config import Config
+from .values import option
+
+Sides = Union[int, Sequence[int]]
+
+
+def as_size(name: str, sides: Sides) -> Size:
+    return checks.sides(name, sides if isinstance(sides, Sequence) else [sides] * 2, (2,))
+
+
+class Overrides(NamedTuple):
+    """The options that take the place of a config's preprocessing."""
+
+    mean: Numbers | None
+    std: Numbers | None
+    resize: Sides | None
+    resize_short: int | None
+    crop: Sides | None
+    bgr: bool
+    tiled: bool
+
+    def steps(self, config: Config, channels: int) -> tuple[Step, ...]:
+        normalize = config.normalize
+        if normalize is None or self.mean is not None or self.std is not None:
+            normalize = Normalize.from_options(self.mean, self.std)
+        normalize.terms(channels)  # A wrong number of values fails now, not for each image.
+        return (*self._sizing(config), replace(normalize, bgr=config.bgr or self.bgr))
+
+    def _sizing(self, config: Config) -> Sequence[Step]:
+        """Tiles are cut from the image at its full size, as a config's resize would defeat them."""
+        if self.resize is not None and self.resize_short is not None:
+            raise ValueError(f"Give {option('resize')} or {option('resize_short')}, not both.")
+        steps: Sequence[Step] = () if self.tiled else config.sizing
+        if self.resize is not None:
+            steps = [Fit(as_size("resize", self.resize))]
+        if self.resize_short is not None:
+            steps = [Fit(short=checks.whole("resize_short", self.resize_short))]
+        if self.crop is None:
+            return steps
+        return [*(x for x in steps if isinstance(x, Fit)), Centre(as_size("crop", self.crop))]
+
+
+@dataclass(frozen=True)
+class Member:
+    model: ModelLike
+    saved: SavedModel | None
+    config: Config
+    specs: Sequence[InputSpec]  # As they were saved; none for a live model.
+
+    @classmethod
+    def open(
+        cls,
+        given: Location | ModelLike,
+        load: Callable[[Location], ModelLike],
+        config: Location | None,
+        no_config: bool,
+    ) -> Member:
+        model = load(given) if isinstance(given, (str, os.PathLike)) else given
+        saved = getattr(model, "saved", None)  # All that `load_model` returns have it.
+        found = Config()
+        if config is not None:
+            found = toolkits.read(Path(config))
+        elif saved and not no_config:
+            found = toolkits.find(saved.path.parent)
+        return cls(model, saved, found, saved.program.inputs if saved else adapt(model).input_specs)
+
+    def image_spec(self, extras: Sequence[str]) -> InputSpec:
+        """A live model is taken to want RGB with channels first."""
+        images = [spec for spec in self.specs if spec.name not in extras]
+        if not self.specs:
+            return InputSpec("image", (None, 3, None, None), "float32")
+        if len(images) != 1 or len(images[0].shape) != 4:
+            found = {spec.name: list(spec.shape) for spec in self.specs}
+            raise ValueError(f"The model must take one batch of 2-D images, but takes {found}.")
+        return images[0]
+
+
+class Layout(NamedTuple):
+    """Of a model's image input."""
+
+    channels: int
+    channels_last: bool
+    size: tuple[int | None, ...]  # None for a side that is free.
+
+    @classmethod
+    def of(cls, spec: InputSpec, any_size: bool) -> Layout:
+        _, *shape = spec.shape
+        is_last = shape[0] not in MODES and shape[2] in MODES
+        channels = shape.pop(2 if is_last else 0) or 3
+        return cls(channels, is_last, (None, None) if any_size else tuple(shape))
+
+    @property
+    def data_format(self) -> str:
+        return "NHWC" if self.channels_last else "NCHW"

@@ -1,0 +1,151 @@
+"""What a pipeline makes of one image, and the base of the tasks that make and write it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Callable, ClassVar, Generic, NamedTuple, Optional, TypeVar, cast
+
+import numpy as np
+
+from ..engine.plan import Outcome
+from ..kinds.kind import Bound, Output
+from ..views.routes import Route
+from .feed import Item
+from .images import Location, write_image
+from .inputs import Sample
+from .store import Row
+
+Reader = TypeVar("Reader", bound=Bound[Any])
+Values = tuple[np.ndarray, Optional[np.ndarray]]  # A result's value and its scores.
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One image's result, as NumPy arrays in that image's own pixels.
+
+    | Task | `value` | `scores` |
+    | classify | The class id; with `multi_label`, all ids found | `[C]` |
+    | segment | `[H, W]` class ids; with `multi_label`, `[C, H, W]` of 0 and 1 | `[C, H, W]` |
+    | detect | `[N, 6]` of class, score, x1, y1, x2, y2 | `[N]` |
+    | keypoints | `[K, 2]` of x and y | `[K]` |
+    | score | `[C]`, as the model gives them | The same |
+
+    `scores` is None if the model gives none. `std`, `entropy`, `agreement` and `views_used` are
+    those of a `Prediction`, for a pipeline with `uncertainty=True`.
+    """
+
+    value: np.ndarray
+    scores: np.ndarray | None = field(repr=False)
+    image: np.ndarray = field(repr=False)  # [H, W, C] in 0..255, upright.
+    path: str | None  # None for an image that is no file.
+    task: Task = field(repr=False)
+    std: np.ndarray | None = field(default=None, repr=False)
+    entropy: np.ndarray | None = field(default=None, repr=False)
+    agreement: np.ndarray | None = field(default=None, repr=False)
+    views_used: int | None = field(default=None, repr=False)
+
+    def draw(self, path: Location | None = None) -> np.ndarray:
+        """The result drawn on its image, as an RGB array. It is also saved to `path`, if given."""
+        pixels = self.task.draw(self)
+        if path is not None:
+            write_image(path, pixels)
+        return pixels
+
+    def rows(self) -> list[Row]:
+        """The classes, boxes or points with their names, as the command's table lists them."""
+        return self.task.rows(self)
+
+
+class Labelling(NamedTuple):
+    """What a task may need to give images their labels."""
+
+    samples: list[Sample]
+    inputs: Sequence[Path]
+    labels: Path | None
+    count_classes: Callable[[], int | None]  # It runs the model.
+
+
+@dataclass(frozen=True)
+class Task(Generic[Reader]):
+    """All that is particular to one kind of model, between a wrapper and files."""
+
+    name: ClassVar[str]
+    kind_type: ClassVar[type[Output]]
+    options: ClassVar[tuple[str, ...]] = ()  # The keywords that it takes and other tasks do not.
+    extra_inputs: ClassVar[tuple[str, ...]] = ()  # That its models may take beside the image.
+    needs_flip_pairs: ClassVar[bool] = False  # Whether a mirrored view is wrong without them.
+
+    kind: Output
+    class_names: tuple[str, ...]
+    top_k: int
+    min_score: float
+    total: float = 1  # What a merged probability of 1 comes to, which is more under "sum".
+
+    def check_outputs(self, count: int) -> None:
+        """Raise if a model with so many outputs must be told which to use."""
+
+    def result(self, item: Item, outcome: Outcome, row: int) -> Result:
+        """One image's part of a batch's outcome, taken back along its preprocessing."""
+        bound, rows = cast(Reader, outcome.bound), slice(row, row + 1)
+        x = outcome.value[rows]
+        if np.size(x) and not np.isfinite(np.max(x)):
+            raise ValueError("The model's output for it holds NaN or infinity.")
+        std, entropy, agreement = (
+            None if found is None else self.restore_measure(found[rows], bound, item.route)
+            for found in (outcome.std, outcome.entropy, outcome.agreement)
+        )
+        value, scores = self.read(bound.restore(x, item.route), bound, item)
+        used = None if outcome.views_used is None else int(outcome.views_used[row])
+        path = item.sample.path or None
+        return Result(value, scores, item.image, path, self, std, entropy, agreement, used)
+
+    def read(self, x: np.ndarray, bound: Reader, item: Item) -> Values:
+        """A result's value and scores, from a batch of one that is in the image's pixels."""
+        raise NotImplementedError
+
+    def restore_measure(self, x: np.ndarray, bound: Reader, route: Route) -> np.ndarray:
+        """One image's deviation, entropy or agreement, from a batch of one."""
+        return x[0]
+
+    def rows(self, result: Result) -> list[Row]:
+        raise NotImplementedError
+
+    def draw(self, result: Result) -> np.ndarray:
+        raise NotImplementedError
+
+    def folders(self, uncertainty: bool) -> list[str]:
+        """Where the files of `written` go."""
+        return []
+
+    def written(self, result: Result, stem: str) -> tuple[list[Row], dict[str, bytes]]:
+        """The rows for the command's table, and the content of each file by its path."""
+        return self.rows(result), {}
+
+    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
+        """The samples with their labels, and the classes' names."""
+        raise ValueError(f"No labels can be read for the task {self.name}.")
+
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> int | np.ndarray | None:
+        """A sample's label in the terms of the wrapper's result, or None if it has no such."""
+        raise NotImplementedError
+
+    def as_mean(self, x: np.ndarray) -> np.ndarray:
+        """Thresholds are for probabilities, not for their sum."""
+        return x if self.total == 1 else x / self.total
+
+    def named(self, label: int | None) -> Row:
+        """The columns for a class. None gives blanks, for an image in which nothing is found."""
+        names = self.class_names
+        if names and label is not None and not 0 <= label < len(names):
+            raise ValueError(f"The model gives class {label}, but {len(names)} classes have names.")
+        name = {"name": None if label is None else names[label]} if names else {}
+        return {"class": label, **name}
+
+    def caption(self, label: int, score: float | None) -> str:
+        return f"{self.named(label).get('name', label)}{'' if score is None else f' {score:.2f}'}"
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.6g}")

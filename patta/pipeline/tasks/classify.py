@@ -1,0 +1,120 @@
+"""Classes or plain scores for a whole image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from ... import arrays
+from ...kinds.label import BoundLabel, Label
+from ...views.routes import Route
+from .. import labels
+from ..feed import Item
+from ..inputs import Sample
+from ..pictures import Canvas
+from ..results import Labelling, Result, Task, Values, rounded
+from ..store import Row
+from ..values import option
+
+
+class Classify(Task[BoundLabel]):
+    name, kind_type = "classify", Label
+    options: ClassVar[tuple[str, ...]] = (
+        "activation",
+        "multi_label",
+        "threshold",
+        "early_exit",
+        "crop",
+        "uncertainty",
+    )
+
+    def read(self, x: np.ndarray, bound: BoundLabel, item: Item) -> Values:
+        scores = _flat(x)
+        if not arrays.is_float(scores):
+            return scores.reshape(()), None
+        if self.class_names and len(self.class_names) != max(len(scores), 2):
+            raise ValueError(
+                f"The model has {max(len(scores), 2)} classes, but {len(self.class_names)} have "
+                "names."
+            )
+        chosen = bound.classes.decide(self.as_mean(scores[None]))
+        if bound.classes.independent and len(scores) > 1:
+            return np.flatnonzero(chosen), scores
+        return chosen.astype("int64").reshape(()), scores
+
+    def rows(self, result: Result) -> list[Row]:
+        more: Row = {}
+        if result.entropy is not None and result.agreement is not None:
+            more = {
+                "entropy": rounded(result.entropy.max()),
+                "agreement": rounded(result.agreement.min()),
+                "views": result.views_used,
+            }
+        rows = [
+            {"rank": rank, **self.named(label), "score": score, **more}
+            for rank, (label, score) in enumerate(self._ranked(result), 1)
+        ]
+        return rows or [{"rank": None, **self.named(None), "score": None, **more}]
+
+    def _ranked(self, result: Result) -> list[tuple[int, float | None]]:
+        """All independent classes that were found, or else the chosen class and the next best."""
+        if result.scores is None:
+            return [(int(result.value), None)]
+        x = result.scores
+        x = np.concatenate([self.total - x, x]) if len(x) == 1 else x  # A lone score is class 1's.
+        order = np.argsort(-x, kind="stable")
+        chosen = np.isin(order, result.value)
+        listed = (
+            order[chosen] if result.value.ndim else [*order[chosen], *order[~chosen]][: self.top_k]
+        )
+        return [(int(label), rounded(x[label])) for label in listed]
+
+    def draw(self, result: Result) -> np.ndarray:
+        canvas = Canvas(result.image)
+        for place, (label, score) in enumerate(self._ranked(result)):
+            canvas.line(label, place, self.caption(label, score))
+        return canvas.pixels()
+
+    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
+        if given.labels:
+            raise ValueError(
+                f"Leave out {option('labels')}: classes come from subfolders or a list."
+            )
+        count = given.count_classes()
+        return labels.with_classes(given.samples, given.inputs, self.class_names, count)
+
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> int | None:
+        return sample.label if isinstance(sample.label, int) else None
+
+
+class Score(Classify):
+    """Numbers that stand for themselves, such as a rating. No class is chosen."""
+
+    name, options = "score", ("activation", "crop", "uncertainty")
+
+    def read(self, x: np.ndarray, bound: BoundLabel, item: Item) -> Values:
+        return _flat(x), _flat(x)
+
+    def _ranked(self, result: Result) -> list[tuple[int, float | None]]:
+        return list(enumerate(map(rounded, result.value)))
+
+    def rows(self, result: Result) -> list[Row]:
+        rows = [{**self.named(label), "score": score} for label, score in self._ranked(result)]
+        if result.std is None:
+            return rows
+        return [{**row, "std": rounded(std)} for row, std in zip(rows, result.std.ravel())]
+
+    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
+        raise ValueError("Plain scores have no classes to compare with labels.")
+
+
+def _flat(x: np.ndarray) -> np.ndarray:
+    x = np.atleast_1d(x.squeeze())
+    if x.ndim > 1 or (x.size > 1 and not arrays.is_float(x)):
+        raise ValueError(
+            f"The model's output for an image has the shape {list(x.shape)}, which is neither "
+            f"class scores nor a class id. Is {option('task')} right?"
+        )
+    return x

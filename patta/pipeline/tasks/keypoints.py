@@ -1,0 +1,67 @@
+"""The points of one object."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...kinds.keypoints import BoundKeypoints, Keypoints
+from ...views.routes import Route
+from ..annotations import with_annotations
+from ..feed import Item
+from ..inputs import Sample
+from ..pictures import Canvas
+from ..preprocessing import scale_of
+from ..results import Labelling, Result, Task, Values, rounded
+from ..store import Row
+
+
+class Locate(Task[BoundKeypoints]):
+    name, kind_type = "keypoints", Keypoints
+    options = ("scaled", "uncertainty")
+    needs_flip_pairs = True
+    kind: Keypoints
+
+    def read(self, x: np.ndarray, bound: BoundKeypoints, item: Item) -> Values:
+        points = x.reshape(-1, x.shape[-1])
+        unit = item.route.trail[0][::-1] if self.kind.scaled else 1
+        return points[:, :2] * unit, points[:, 2] if points.shape[1] > 2 else None
+
+    def restore_measure(self, x: np.ndarray, bound: BoundKeypoints, route: Route) -> np.ndarray:
+        return x.reshape(-1, x.shape[-1])[:, :2] * self._unit(route)
+
+    def _unit(self, route: Route) -> np.ndarray:
+        """The image's pixels for a step of 1 in the model's x and y."""
+        return ((route.trail[-1] if self.kind.scaled else 1) / scale_of(route))[::-1]
+
+    def rows(self, result: Result) -> list[Row]:
+        columns = dict(zip("xy", result.value.T))
+        if result.scores is not None:
+            columns["score"] = result.scores
+        if result.std is not None:
+            columns.update(zip(("x_std", "y_std"), result.std.T))
+        return [
+            {"point": index, **{name: rounded(column[index]) for name, column in columns.items()}}
+            for index in range(len(result.value))
+        ]
+
+    def draw(self, result: Result) -> np.ndarray:
+        canvas = Canvas(result.image)
+        for index, (x, y) in enumerate(result.value.tolist()):
+            canvas.point(index, x, y)
+        return canvas.pixels()
+
+    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
+        return with_annotations(given.samples, given.labels, self.class_names, boxes=False)
+
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
+        if not isinstance(sample.label, np.ndarray):
+            return None
+        if len(sample.label) != 1:
+            raise ValueError(
+                f"It has {len(sample.label)} sets of keypoints, but the model gives one."
+            )
+        half = 0.5 if self.kind.pixel_centers else 0
+        offset = half / scale_of(route)[::-1] - half
+        return (sample.label[0] - [*offset, 0]) / [*self._unit(route), 1]

@@ -1,0 +1,377 @@
+"""`Pipeline` on stand-ins for each toolkit's exports, against NumPy and OpenCV."""
+
+import doctest
+from pathlib import Path
+
+import cli_support as models
+import cv2
+import numpy as np
+import pytest
+import yaml
+from cli_support import contents, patta, photo, read, table, write
+from PIL import Image
+from support import SegNet, close, eager, save, softmax
+
+import patta as tta
+from patta.arrays.compat import paddle
+from patta.pipeline import pipeline as module
+
+F = paddle.nn.functional
+ANY = [None, 3, None, None]
+UNIT = {"type": "Normalize", "mean": [0], "std": [1]}
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class Of(paddle.nn.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def configure(folder, content):
+    Path(folder, "inference.yml").write_text(yaml.safe_dump(content))
+    return folder
+
+
+def segmenter(layer, *steps, folder="seg", shape=ANY):
+    save(layer, f"{folder}/model", shape)
+    return configure(folder, {"Deploy": {"transforms": list(steps or [UNIT])}})
+
+
+def classifier(layer, **after):
+    save(layer, "clas/model")
+    steps = [{"NormalizeImage": {"mean": [0], "std": [1]}}]
+    return configure("clas", {"PreProcess": {"transform_ops": steps}, "PostProcess": after})
+
+
+def detector(layer, *steps, names=("im_shape", "image", "scale_factor"), shape=ANY, folder="det"):
+    save(
+        layer,
+        f"{folder}/model",
+        *[shape if n == "image" else [None, 2] for n in names],
+        names=names,
+    )
+    steps = [*steps[:1], {"type": "NormalizeImage", "norm_type": "none"}, *steps[1:]]
+    return configure(folder, {"Preprocess": steps, "label_list": ["other", "red"]})
+
+
+def red_box(path="a.png"):
+    pixels = np.zeros((40, 60, 3), "uint8")
+    pixels[10:18, 8:28, 0] = 255
+    write(path, pixels)
+    return [[1, 0.9, 8, 10, 28, 18]]
+
+
+def flipped_mean(net, pixels):
+    x = (pixels / 255).astype("float32").transpose(2, 0, 1)[None]
+    return (eager(net, x).numpy() + eager(net, x[..., ::-1].copy()).numpy()[..., ::-1])[0] / 2
+
+
+def test_the_docstring():
+    assert doctest.testmod(module) == (0, 3)
+
+
+def test_one_line_draws_what_the_command_writes():
+    red_box()
+    resize = {"type": "Resize", "target_size": [20, 30], "keep_ratio": False}
+    exports = (
+        segmenter(SegNet()),
+        classifier(models.LeftColour()),
+        detector(models.RedBox(), resize),
+    )
+    for folder in exports:
+        drawn = tta.Pipeline(folder, "hflip")("a.png").draw("drawn.jpg")
+        patta("predict", folder, "a.png", "--tta", "hflip", "--overlay", "--out", f"{folder}/out")
+        assert Path("drawn.jpg").read_bytes() == contents(f"{folder}/out")["overlays/a.jpg"]
+        assert drawn.shape == (40, 60, 3)
+        assert (drawn != read("a.png")).any()
+
+
+def test_every_form_of_model_policy_and_image():
+    pixels, folder = photo("a.png"), segmenter(net := SegNet())
+    expected, flip = flipped_mean(net, pixels), tta.aliases.hflip_transform()
+    tta.save_policy(tta.SegmentationTTAWrapper(net, flip), "policy.json")
+    for pipeline in [
+        tta.Pipeline(Path(folder), Path("policy.json")),
+        tta.Pipeline(tta.load_model(folder), flip),
+        tta.Pipeline(folder, "hflip", backend="jit"),
+        tta.Pipeline(net, "hflip", task="segment", mean=0, std=[1, 1, 1]),
+    ]:
+        rgba = np.dstack([pixels, pixels[..., 0]])
+        for image in ("a.png", Image.fromarray(pixels), pixels, rgba, pixels * np.uint16(257)):
+            result = pipeline(image)
+            close(result.scores, expected, atol=1e-4)
+            close(result.value, result.scores.argmax(0))
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (np.zeros((4, 5, 3)), "no known range"),
+        (np.zeros((3, 8, 9), "uint8"), r"must be \[H, W, 3\]"),
+        ("missing.png", "missing.png"),
+    ],
+)
+def test_bad_images(image, message):
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        tta.Pipeline(lambda x: x, "none", task="segment", mean=0, std=1)(image)
+
+
+def test_map_keeps_the_order_and_reads_only_a_little_ahead():
+    pipeline = tta.Pipeline(lambda x: x, "hflip", task="segment", mean=0, std=1, batch_size=2)
+    images = [photo(f"in/{index}.png", 5 + index // 3, 7, index) for index in range(5)]
+    Path("in/2b.png").write_text("no image")
+    failed = []
+    results = list(
+        pipeline.map([images[4], "in", "in/0.png"], on_error=lambda *x: failed.append(x))
+    )
+    for result, pixels in zip(results, [images[4], *images, images[0]]):
+        close(result.value, pixels.argmax(2))
+    assert [r.path and Path(r.path).stem for r in results] == [None, *"012340"]
+    assert [Path(name).name for name, _ in failed] == ["2b.png"]
+    with pytest.raises(ValueError, match=r"2b\.png: It is damaged"):
+        list(pipeline.map("in"))
+
+    frames = iter([images[0]] * 1000)
+    next(pipeline.map(frames))
+    assert len(list(frames)) > 950
+
+
+def test_an_argmax_export_gives_the_masks_of_its_logits():
+    pixels, net = photo("a.png", 24, 36), SegNet()
+    resize = {"type": "Resize", "target_size": [24, 16]}
+    ids = paddle.nn.Sequential(net, Of(lambda x: paddle.argmax(x, 1, dtype="int32")))
+    logits = tta.Pipeline(segmenter(net, resize, UNIT), "hflip")(pixels)
+    folder = segmenter(ids, resize, UNIT, folder="ids")
+    close(tta.Pipeline(folder, "hflip")(pixels).value, logits.value)
+    assert (tta.Pipeline(folder, "none")(pixels).value != logits.value).any()
+
+
+def test_paddlers_scores_have_their_classes_last():
+    def outputs(x):
+        scores = F.softmax(x * 4, 1).transpose([0, 2, 3, 1])
+        return [paddle.argmax(x, 1), scores]
+
+    pixels, folder = photo("a.png"), segmenter(Of(outputs))
+    for index in (0, 1):
+        patta("predict", folder, "a.png", "--tta", "d4", "--output-index", index, "--out", index)
+        close(read(f"{index}/masks/a.png"), pixels.argmax(2))
+
+
+@pytest.mark.parametrize("activation", [None, "sigmoid"])
+def test_one_channel_that_ends_in_a_sigmoid(activation):
+    pixels, folder = photo("a.png"), segmenter(Of(lambda x: F.sigmoid(x[:, :1] * 8 - 4)))
+    close(tta.Pipeline(folder, "d4", activation=activation)(pixels).value, pixels[..., 0] > 127.5)
+    close(tta.Pipeline(folder, "d4", merge="sum")(pixels).value, pixels[..., 0] > 127.5)
+    strict = tta.Pipeline(folder, "d4", activation=activation, threshold=0.9)(pixels)
+    close(strict.value, pixels[..., 0] / 255 * 8 - 4 > np.log(9))
+
+
+def test_a_mask_for_each_independent_class():
+    pixels = photo("a.png")
+    for layer, flags, limits in [
+        (Of(lambda x: F.sigmoid(x * 8 - 4)), [], [0.5] * 3),
+        (Of(lambda x: x * 1), ["--multi-label", "--threshold", "0.25,0.5,0.7"], [0.25, 0.5, 0.7]),
+    ]:
+        command = ["predict", segmenter(layer), "a.png", "--tta", "hflip", *flags, "--overwrite"]
+        patta(*command, "--overlay", "--uncertainty", "--out", "out")
+        for label, row in enumerate(table("out")):
+            assert (row["class"], row["mask"]) == (str(label), f"masks/{label}/a.png")
+            close(read(f"out/{row['mask']}"), pixels[..., label] / 255 > limits[label])
+        assert label == 2
+
+
+def constant(scores):
+    return Of(lambda x: x.mean([1, 2, 3]).unsqueeze(1) * 0 + paddle.to_tensor([scores]))
+
+
+@pytest.mark.parametrize(
+    ("after", "scores", "found"),
+    [
+        ({"MultiLabelThreshOutput": {"threshold": 0.3}}, [0.4, 0.2, 0.9], [2, 0]),
+        ({"MultiLabelThreshOutput": {"threshold": 0.95}}, [0.4, 0.2, 0.9], []),
+        ({"PersonAttribute": {}}, [0.4, 0.35] + [0.1] * 16 + [0.55, 0.55] + [0.1] * 6, [19, 1]),
+        ({"VehicleAttribute": {"type_threshold": 0.3}}, [0.4] * 11 + [0.1] * 8, [10]),
+        ({"ThreshOutput": {"threshold": 0.8, "label_0": "no", "label_1": "yes"}}, [0.3, 0.7], [0]),
+        ({"ScoreOutput": {"decimal_places": 2}}, [7.25], [0]),
+    ],
+)
+def test_paddleclas_endings(after, scores, found):
+    photo("a.png")
+    folder = classifier(constant(scores), main_indicator=next(iter(after)), **after)
+    patta(
+        "predict", folder, "a.png", "--tta", "hflip", "--overlay", "--uncertainty", "--out", "out"
+    )
+    assert [row["class"] for row in table("out")] == ([str(label) for label in found] or [""])
+    close([float(row["score"]) for row in table("out") if found], [scores[i] for i in found])
+    close(tta.Pipeline(folder, "hflip")("a.png").scores, scores)
+
+
+@pytest.mark.parametrize("merge", ["mean", "max", "vote"])
+def test_nan_is_an_error(merge):
+    photo("in/a.png")
+    write("in/black.png", np.zeros((5, 5, 3), "uint8"))
+    folder = segmenter(Of(lambda x: x / x.sum([1, 2, 3], keepdim=True)))
+    run = patta(
+        "predict", folder, "in", "--tta", "flip", "--merge", merge, "--out", "out", status=1
+    )
+    assert "black.png: The model's output" in run.err
+    assert sorted(contents("out")) == ["masks/a.png", "results.csv"]
+
+
+@pytest.mark.parametrize("shape", [ANY, [None, 3, 8, 8]])
+def test_tiles_are_cut_from_the_full_size_image(shape):
+    pixels, resize = photo("a.png", 32, 48), {"type": "Resize", "target_size": [8, 8]}
+    folder = segmenter(models.Channels(), resize, UNIT, shape=shape)
+    close(tta.Pipeline(folder, "hflip", tile=8)(pixels).value, pixels.argmax(2))
+    if shape is not ANY:  # Each tile is resized for the model.
+        tiles = [[pixels[y : y + 16, x : x + 16] / 255 * 4 for x in (0, 16, 32)] for y in (0, 16)]
+        again = [[cv2.resize(cv2.resize(tile, (8, 8)), (16, 16)) for tile in row] for row in tiles]
+        scores = tta.Pipeline(folder, "none", tile=16, overlap=0)(pixels).scores
+        close(scores, np.vstack(list(map(np.hstack, again))).transpose(2, 0, 1), atol=1e-4)
+
+
+class Reports(paddle.nn.Layer):
+    """As the R-CNNs: any size. Its box ends at `im_shape`, and its score tells the padded size."""
+
+    def forward(self, im_shape, image, scale_factor):
+        one, end = im_shape[:, 0] * 0 + 1, im_shape / scale_factor
+        pixels = paddle.ones_like(image[:, 0]).sum([1, 2])
+        rows = [
+            one,
+            pixels / 1e4,
+            scale_factor[:, 1],
+            scale_factor[:, 0],
+            end[:, 1] / 2,
+            end[:, 0] / 2,
+        ]
+        return paddle.stack(rows, 1), one.astype("int32")
+
+
+class WithoutShape(models.RedBox):
+    """As PP-YOLOE and PicoDet."""
+
+    def forward(self, image, scale_factor):
+        return models.RedBox.forward(self, scale_factor, image, scale_factor)
+
+
+class WithMasks(models.RedBox):
+    """As Mask R-CNN."""
+
+    def forward(self, im_shape, image, scale_factor):
+        boxes, counts = models.RedBox.forward(self, im_shape, image, scale_factor)
+        return boxes, counts, (image[:, 0] > 0.5).astype("int32")
+
+
+def test_a_detector_gets_the_inputs_that_its_toolkit_gives():
+    resize = {"type": "Resize", "target_size": [24, 40], "keep_ratio": True}
+    folder = detector(Reports(), resize, {"type": "PadStride", "stride": 16})
+    factor = 24 / 37  # So 37 x 53 becomes 24 x 34, which is padded to 32 x 48.
+    expected = [1, 32 * 48 / 1e4, factor, factor, 17 / factor, 12 / factor]
+    tta.save_policy(tta.DetectionTTAWrapper(abs, []), "policy.json")
+    for policy in ("none", "policy.json"):
+        close(tta.Pipeline(folder, policy)(photo("a.png", 37, 53)).value, [expected])
+
+
+@pytest.mark.parametrize(
+    ("layer", "names"),
+    [
+        (WithoutShape, ("image", "scale_factor")),
+        (models.RedBox, ("im_shape", "image", "scale_factor")),  # As YOLOv3 and RT-DETR.
+    ],
+)
+def test_detectors_of_a_fixed_size(layer, names):
+    expected, resize = red_box(), {"type": "Resize", "target_size": [20, 15], "keep_ratio": False}
+    folder = detector(layer(), resize, names=names, shape=[None, 3, 20, 15])
+    for policy, tiles in [("none", {}), ("flip", {}), ("hflip", {"tile": (40, 30), "overlap": 0})]:
+        result = tta.Pipeline(folder, policy, **tiles)("a.png")
+        close(result.value, expected, atol=1e-4)
+    assert result.rows()[0]["name"] == "red"
+
+
+def test_a_live_detector_needs_no_toolkits_inputs():
+    def boxes(image):
+        ones = paddle.ones([image.shape[0], 2])
+        return models.RedBox()(ones, image, ones)
+
+    expected = red_box()
+    pipeline = tta.Pipeline(boxes, "hflip", task="detect", mean=0, std=1, resize=(20, 15))
+    close(pipeline("a.png").value, expected, atol=1e-4)
+
+
+def test_instance_masks_are_not_dropped_in_silence():
+    expected, folder = red_box(), detector(WithMasks())
+    with pytest.raises(ValueError, match="Mask R-CNN"):
+        tta.Pipeline(folder, "hflip")
+    close(tta.Pipeline(folder, "hflip", output_index=0)("a.png").value, expected)
+
+
+def test_folds_are_merged():
+    pixels, nets = photo("a.png"), [SegNet(), SegNet()]
+    folders = [segmenter(net, folder=f"fold{index}") for index, net in enumerate(nets)]
+    first, second = (flipped_mean(net, pixels) for net in nets)
+    close(tta.Pipeline(folders, "hflip")(pixels).scores, (first + second) / 2, atol=1e-4)
+    weighted = tta.Ensemble(map(tta.load_model, folders), weights=[3, 1])
+    close(tta.Pipeline(weighted, "hflip")(pixels).scores, (3 * first + second) / 4, atol=1e-4)
+    patta("export", folders[0], "--also", folders[1], "--tta", "hflip", "--out", "both")
+    close(tta.Pipeline("both", "none")(pixels).scores, (first + second) / 2, atol=1e-4)
+
+
+def test_members_keep_their_own_configs():
+    pixels = photo("in/a.png", 24, 36)
+    small = [
+        {"type": "Resize", "target_size": [18, 12]},
+        {"type": "Padding", "target_size": [20, 16]},
+    ]
+    folders = [segmenter(SegNet(), *small, {"type": "Normalize"}), segmenter(SegNet(), folder="b")]
+    for options in ({}, {"tile": 16}):
+        alone = [tta.Pipeline(folder, "hflip", **options)(pixels).scores for folder in folders]
+        both = tta.Pipeline(folders, "hflip", uncertainty=True, **options)(pixels)
+        close(both.scores, np.mean(alone, 0), atol=1e-4)
+    assert both.entropy.shape == (24, 36)
+    flags = [folders[0], "in", "--also", folders[1], "--tta", "hflip"]
+    patta("predict", *flags, "--out", "out")
+    close(read("out/masks/a.png"), tta.Pipeline(folders, "hflip")(pixels).value)
+    assert tta.evaluate(tta.Pipeline(folders, "hflip"), "in", labels="out/masks").score == 1
+    assert "differ" in patta("export", *flags[:1], *flags[2:], "--out", "x", status=1).err
+    with pytest.raises(ValueError, match="members 0 and 1 disagree on the task"):
+        tta.Pipeline([folders[0], classifier(models.LeftColour())], "none")
+
+
+def test_detectors_and_classifiers_keep_their_own_configs():
+    expected = red_box()
+    sizes = [
+        {"type": "Resize", "target_size": x, "keep_ratio": False} for x in ([20, 15], [20, 30])
+    ]
+    first = detector(models.RedBox(), sizes[0], shape=[None, 3, 20, 15])
+    second = detector(WithoutShape(), sizes[1], names=("image", "scale_factor"), folder="b")
+    close(tta.Pipeline([first, second], "hflip")("a.png").value, expected, atol=1e-4)
+
+    pixels, net = photo("a.png"), models.LeftColour()
+    save(net, "crop/model")
+    steps = [{"CropImage": {"size": 9}}, {"NormalizeImage": {"mean": [0], "std": [1]}}]
+    folders = [configure("crop", {"PreProcess": {"transform_ops": steps}}), classifier(net)]
+    logits = np.stack([pixels[1:10, 4:8].mean((0, 1)), pixels[:, :4].mean((0, 1))]) / 25.5
+    close(
+        tta.Pipeline(folders, "none", activation="softmax")(pixels).scores, softmax(logits).mean(0)
+    )
+
+
+def test_evaluate_and_tune_take_a_pipeline():
+    for index in range(200):
+        pixels = photo("scratch.png", seed=index)
+        edges = pixels[:, :4].mean((0, 1)) + pixels[:, -4:].mean((0, 1))
+        write(f"in/{edges.argmax()}/{index}.png", pixels)
+    folder = classifier(models.LeftColour())
+    report = tta.evaluate(tta.Pipeline(folder, "hflip"), "in")
+    assert (report.score, report.verdict) == (1, "helps")
+    tuned = tta.tune(tta.Pipeline(folder, "flip"), "in")
+    assert tuned.tuning.adopted
+    assert all(str(x.value) == Path(x.path).parent.name for x in tuned.map("in"))
