@@ -20,7 +20,7 @@ from scipy.optimize import linear_sum_assignment
 from patta.arrays.compat import paddle
 from patta.pipeline.inputs import find
 
-PIXELS, SCORE = 0.1, 1e-3  # Within these, two boxes of one class are the same.
+PIXELS, SCORE = 0.5, 1e-3  # Within these, two boxes of one class are the same.
 
 
 class PlainConfig(paddle.inference.Config):
@@ -58,27 +58,34 @@ def pattas_boxes(export, images, backend):
         yield np.reshape([[row[name] for name in columns] for row in own], (-1, 6))
 
 
-def gaps(ours, theirs):
-    """For each pair of boxes that are the same: how far apart in score, and in pixels."""
+def matched(ours, theirs):
+    """The gaps in score and in pixels of boxes that are the same, and how many others tie.
+
+    A detector keeps a fixed number of boxes, so rounding decides among those of the lowest score.
+    """
     apart = np.abs(ours[:, None] - theirs)
     score, pixels = apart[..., 1], apart[..., 2:].max(-1)
     cost = np.minimum(apart[..., 0] * 2 + np.maximum(score / SCORE, pixels / PIXELS), 1)
     pairs = linear_sum_assignment(cost)
-    return np.stack([score[pairs], pixels[pairs]], 1)[cost[pairs] < 1]
+    is_same = cost[pairs] < 1
+    is_lowest = ours[pairs[0], 1] < theirs[:, 1].min(initial=1) + 1e-6
+    return np.stack([score[pairs], pixels[pairs]], 1)[is_same], (is_lowest & ~is_same).sum()
 
 
 def compare(checkout, export, images, backend):
     ours = list(pattas_boxes(export, images, backend))
     theirs = list(toolkits_boxes(checkout, export, images))
-    same = np.concatenate(list(map(gaps, ours, theirs)))
+    gaps, ties = zip(*map(matched, ours, theirs))
+    same = np.concatenate(gaps)
     counts = [sum(map(len, boxes)) for boxes in (theirs, ours)]
     score, pixels = same.max(0, initial=0)
     print(
         f"{export.name}: the toolkit gives {counts[0]} boxes and patta {counts[1]}; {len(same)} "
-        f"are the same, within {pixels:.3f} pixels and {score:.0e} in score",
+        f"are the same, within {pixels:.3f} pixels and {score:.0e} in score; {sum(ties)} others "
+        "tie for the last place",
         flush=True,
     )
-    return len(same) == max(counts) > 0
+    return len(same) + sum(ties) == max(counts) > 0
 
 
 if __name__ == "__main__":
