@@ -14,7 +14,7 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     packages=find_packages(include=["patta", "patta.*"]),
-    package_data={"patta": ["py.typed"], "patta.analysis": ["report.html"]},
+    package_data={"patta": ["py.typed"], "patta.analysis.report": ["*.html"]},
     python_requires=">=3.9",
     install_requires=[
         "numpy>=1.21",

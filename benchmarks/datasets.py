@@ -12,14 +12,20 @@ def read_rgb(path):
     return cv2.cvtColor(cv2.imread(str(path)), cv2.COLOR_BGR2RGB)
 
 
-def imagenet(folder, step=1):
-    """Normalised 256 x 256 images and their classes, from one folder per class."""
+def imagenet_files(folder, step=1):
+    """The photographs' paths and their classes, from one folder per class."""
     folder = Path(folder)
     folder = folder / "imagenet-sample" if (folder / "imagenet-sample").is_dir() else folder
     classes = sorted(path for path in folder.iterdir() if path.is_dir())
     pairs = [(file, label) for label, path in enumerate(classes) for file in sorted(path.iterdir())]
     files, labels = zip(*pairs[::step])
-    return np.stack([normalised(read_rgb(file)) for file in files]), np.array(labels)
+    return files, np.array(labels)
+
+
+def imagenet(folder, step=1):
+    """Normalised 256 x 256 images and their classes."""
+    files, labels = imagenet_files(folder, step)
+    return np.stack([normalised(read_rgb(file)) for file in files]), labels
 
 
 def camvid(folder):

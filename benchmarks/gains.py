@@ -1,13 +1,14 @@
 """What `evaluate` and `tune` find on both data sets, and how often a verdict is a false alarm."""
 
 import argparse
+import time
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 import patta as tta
-from benchmarks import datasets
-from examples.resnet18 import resnet18
+from benchmarks import classifiers, datasets
 from patta.arrays.compat import PADDLE_3
 
 RUNS = 20
@@ -30,75 +31,159 @@ def corner(x):
     return np.asarray(x)[:, :, 0, 0]
 
 
-def logits_of(pool, data, cache):
-    """`[images, classes, 1, views]` from the model, and the labels."""
-    if cache and cache.exists():
-        with np.load(cache) as saved:
-            return saved["logits"], saved["labels"]
-    images, labels = datasets.imagenet(data)
-    parts = []
+@cache
+def photographs(folder):
+    return datasets.imagenet(folder)
 
-    def keep(views):
-        parts.append(views.numpy().transpose(1, 2, 0)[:, :, None])
-        return views.mean(0)
 
-    wrapper = tta.ClassificationTTAWrapper(tta.accelerate(resnet18()), pool, keep)
-    for x, _ in batches(images, labels):
-        wrapper(x)
-    if cache:
-        with cache.open("wb") as file:
-            np.savez(file, logits=np.concatenate(parts), labels=labels)
-    return np.concatenate(parts), labels
+@cache
+def accelerated(name):
+    return tta.accelerate(classifiers.MODELS[name]())
+
+
+def logits_of(name, view, options):
+    """The model sees each view of each photograph once."""
+    file = options.cache / f"{name} {view.view.name}.npy"
+    if not file.exists():
+        wrapper = tta.ClassificationTTAWrapper(accelerated(name), tta.Views([view]))
+        found = [wrapper(x).numpy() for x, _ in batches(*photographs(options.data))]
+        options.cache.mkdir(parents=True, exist_ok=True)
+        np.save(file, np.concatenate(found))
+    return np.load(file)
+
+
+class Replay:
+    """A model that looks up the real one's logits, by a thumbnail that stands for the photograph.
+
+    Thumbnails of 32 x 32 with crops of 28 have the same views, at the same costs, as 256 and 224.
+    """
+
+    def __init__(self, name, aliases, options):
+        self.labels = datasets.imagenet_files(options.data)[1]
+        self.images = np.random.default_rng(0).random((len(self.labels), 1, 32, 32), "float32")
+        self.logits = {}
+        for alias in aliases:
+            for small, real in zip(alias(28, 28), alias(224, 224)):
+                keys = self.keys(small.augment_image(self.images))
+                self.logits.update(zip(keys, logits_of(name, real, options)))
+
+    @staticmethod
+    def keys(x):
+        return [image[0, 12, :8].tobytes() for image in np.asarray(x)]
+
+    def __call__(self, x):
+        return np.stack([self.logits[key] for key in self.keys(x)])
+
+    def wrapper(self, alias, **settings):
+        return tta.ClassificationTTAWrapper(self, alias(28, 28), **settings)
+
+    def data(self, rows=None):
+        return batches(self.images, self.labels, rows, 250)
+
+
+def aliases(options):
+    """The alias was chosen on ResNet-18 alone."""
+    both = tta.aliases.ten_crop_transform, tta.aliases.wide_crop_transform
+    for name in options.models:
+        replay = Replay(name, both, options)
+        for alias in both:
+            report = tta.evaluate(replay.wrapper(alias), replay.data())
+            print(f"{name}, {alias.__name__}, cost {report.cost:g}: {summary(report)}", flush=True)
 
 
 def imagenet(options):
-    """The model sees each view once. The splits replay its logits, a shift for each view."""
-    pool = tta.aliases.candidate_transform(224, 224)
-    logits, labels = logits_of(pool, options.data, options.cache)
-    shift = tta.HorizontalShift([0])
-    recipes = {view: [(shift, -place / len(pool))] for place, view in enumerate(pool.views)}
-
-    def replayed(policy, **settings):
-        tasks = tta.ClassificationTTAWrapper(corner, policy).tasks
-        views = tta.Views(recipes[task.view] for task in tasks)
-        return tta.ClassificationTTAWrapper(corner, views, **settings)
-
-    def scored(wrapper, rows=None):
-        return tta.evaluate(wrapper, batches(logits, labels, rows, 100))
-
-    ten_crops = tta.aliases.ten_crop_transform(224, 224)
-    for name, activation in {"logits": None, "probabilities": "softmax"}.items():
-        report = scored(replayed(ten_crops, activation=activation))
-        print(f"ImageNet, ten crops, mean of {name}: {summary(report)}", flush=True)
-    print("Unseen half: centre crop, ten crops, tuned, its passes, budget 1.05, its passes")
-    lines = []
+    replay = Replay("resnet18", [tta.aliases.candidate_transform], options)
+    pool = replay.wrapper(tta.aliases.candidate_transform)
+    fixed = {
+        "ten crops": tta.aliases.ten_crop_transform,
+        "wide crop": tta.aliases.wide_crop_transform,
+    }
+    limits = {"max_cost=3": {"max_cost": 3}, "budget=1.5": {"budget": 1.5}, "no limit": {}}
+    lines = {name: [] for name in (*fixed, *limits)}
     for seed in range(options.splits):
-        seen, unseen = np.split(np.random.default_rng(seed).permutation(len(labels)), 2)
-        ten = scored(replayed(ten_crops), unseen)
-        lines.append([100 * ten.baseline, 100 * ten.score])
-        for budget in (None, 1.05):
-            tuned = tta.tune(replayed(pool), batches(logits, labels, seen, 100), 4, budget=budget)
-            report = scored(tuned, unseen)
-            lines[-1] += [100 * report.score, report.passes]
-        print(f"  split {seed}:", *(f"{x:.2f}" for x in lines[-1]), flush=True)
-    print("  mean:   ", *(f"{x:.2f}" for x in np.mean(lines, 0)))
+        seen, unseen = np.split(np.random.default_rng(seed).permutation(len(replay.labels)), 2)
+        wrappers = [replay.wrapper(alias) for alias in fixed.values()]
+        wrappers += [tta.tune(pool, replay.data(seen), **limit) for limit in limits.values()]
+        for found, wrapper in zip(lines.values(), wrappers):
+            report = tta.evaluate(wrapper, replay.data(unseen))
+            found.append((100 * report.baseline, 100 * report.gain, report.cost))
+        print(f"  split {seed}:", *(f"{found[-1][1]:+.1f}" for found in lines.values()), flush=True)
+    for name, found in lines.items():
+        baseline, gains, costs = np.transpose(found)
+        print(
+            f"Unseen half, {name}: {baseline.mean():.2f} {gains.mean():+.2f} "
+            f"({gains.min():+.1f} to {gains.max():+.1f}), cost {costs.mean():.2f}"
+        )
+
+
+def fastest(*jobs, turns=3):
+    """The least time of each, taken in turns so that a busy moment cannot favour one."""
+    seconds = np.zeros((turns, len(jobs)))
+    for turn, place in np.ndindex(seconds.shape):
+        started = time.perf_counter()
+        jobs[place]()
+        seconds[turn, place] = time.perf_counter() - started
+    return seconds.min(0)
+
+
+def budget_time(options):
+    """The first split's policy for budget=1.5, with the real model, against a loop by hand."""
+    replay = Replay("resnet18", [tta.aliases.candidate_transform], options)
+    seen, unseen = np.split(np.random.default_rng(0).permutation(len(replay.labels)), 2)
+    small = tta.tune(replay.wrapper(tta.aliases.candidate_transform), replay.data(seen), budget=1.5)
+    real = {view.view.name: view for view in tta.aliases.candidate_transform(224, 224)}
+    views = [real[view.name] for view in small.transforms.views]
+    settings = {"weights": small.weights, "early_exit": small.early_exit}
+    tuned = tta.ClassificationTTAWrapper(accelerated("resnet18"), views, **settings)
+    images = photographs(options.data)[0][unseen[:96]]
+    by_hand = classifiers.ten_crops_on_openvino(classifiers.MODELS["resnet18"]())
+    ours, theirs = fastest(
+        lambda: [tuned(x) for x in np.split(images, 12)],
+        lambda: list(map(by_hand, images)),
+        turns=2,
+    )
+    cost = tta.evaluate(small, replay.data(unseen[:96])).cost
+    print(f"budget=1.5 chose {small.tuning.views}, which cost {cost:.2f} on {len(images)} images")
+    print(f"{ours:.2f} s, against {theirs:.2f} s for ten crops by hand: {theirs / ours:.1f}x")
+
+
+def segmenter(options, policy):
+    model = tta.load_model(options.data / "camvid" / f"model-paddle{2 + PADDLE_3}")
+    return tta.SegmentationTTAWrapper(model, policy)
 
 
 def camvid(options):
     images, masks = datasets.camvid(options.data)
-    model = tta.load_model(options.data / "camvid" / f"model-paddle{2 + PADDLE_3}")
-    d4 = tta.SegmentationTTAWrapper(model, tta.aliases.d4_transform())
     policies = {
         "flip": tta.aliases.hflip_transform(),
-        "flip x scales": [tta.HorizontalFlip(), tta.Scale([0.75, 1, 1.25], "linear")],
-        "D4": d4.transforms,
+        "scales": tta.Scale([0.75, 1, 1.25], "linear"),
+        "D4": tta.aliases.d4_transform(),
     }
     for name, policy in policies.items():
-        report = tta.evaluate(d4.with_views(policy), batches(images, masks))
+        report = tta.evaluate(segmenter(options, policy), batches(images, masks))
         print(f"CamVid, {name}: {summary(report)}", flush=True)
-    tuned = tta.tune(d4, batches(images[:50], masks[:50]))
-    report = tta.evaluate(tuned, batches(images[50:], masks[50:]))
-    print(f"CamVid, tuned from D4 on 50 frames, on the rest: {summary(report)}", tuned.tuning.views)
+    for name, pool in {"D4": policies["D4"], "the pool": tta.aliases.candidate_transform()}.items():
+        tuned = tta.tune(segmenter(options, pool), batches(images[:50], masks[:50]))
+        report = tta.evaluate(tuned, batches(images[50:], masks[50:]))
+        print(f"CamVid, tuned from {name} on 50 frames, on the rest: {summary(report)}")
+        print(" ", tuned.tuning.views, flush=True)
+
+
+def overheads(options):
+    """On CamVid's first 50 frames: `evaluate` against the wrapper, `tune` against its passes."""
+    images, masks = datasets.camvid(options.data)
+    data = batches(images[:50], masks[:50])
+    d4 = segmenter(options, tta.aliases.d4_transform())
+    alone, whole = fastest(lambda: [d4(x) for x, _ in data], lambda: tta.evaluate(d4, data))
+    print(f"evaluate with D4: {whole:.2f} s, {whole / alone:.2f}x the wrapper", flush=True)
+    for name, pool in {"D4": d4.transforms, "the pool": tta.aliases.candidate_transform()}.items():
+        views = [np.ascontiguousarray(view.augment_image(x)) for x, _ in data for view in pool]
+        passes, whole = fastest(
+            lambda views=views: [d4.model(x).shape for x in views],
+            partial(tta.tune, d4.with_views(pool), data),
+            turns=2,
+        )
+        print(f"tune from {name}: {whole:.2f} s, {whole / passes:.2f}x its passes", flush=True)
 
 
 def false_alarms(options):
@@ -127,12 +212,16 @@ def false_alarms(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (false_alarms, camvid, imagenet)}
+    made = (false_alarms, camvid, overheads, imagenet, aliases, budget_time)
+    parts = {part.__name__: part for part in made}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", choices=parts)
-    parser.add_argument("--splits", type=int, default=5)
-    parser.add_argument("--cache", type=Path, help="a file that keeps the ImageNet logits")
+    parser.add_argument("--splits", type=int, default=25)
+    parser.add_argument(
+        "--models", nargs="+", choices=classifiers.MODELS, default=classifiers.MODELS
+    )
+    parser.add_argument("--cache", type=Path, default="build/logits", help="keeps ImageNet logits")
     options = parser.parse_args()
     for name in [options.only] if options.only else parts:
         parts[name](options)

@@ -60,17 +60,26 @@ def ten_crop_transform(crop_height: int | None = None, crop_width: int | None = 
     return Compose([HorizontalFlip(), FiveCrops(crop_height, crop_width)])
 
 
-def candidate_transform(crop_height: int | None = None, crop_width: int | None = None) -> Views:
-    """A pool for `tune`: mild changes of framing and tone, each also mirrored.
+def wide_crop_transform(crop_height: int | None = None, crop_width: int | None = None) -> Compose:
+    """The centre crop, and a wider one shrunk to its size, each also mirrored.
 
-    Every view has the image's size, or the crop's if one is given, so a fixed-size model takes it.
+    It is the first choice for a classifier. From 256 x 256, a crop of 224 is joined by the whole.
+    """
+    *_, centre = Compose([FiveCrops(crop_height, crop_width)])
+    return Compose([HorizontalFlip(), Zoom([0.875]), Views([centre])])
+
+
+def candidate_transform(crop_height: int | None = None, crop_width: int | None = None) -> Views:
+    """A pool for `tune`: other scales and mild changes of framing and tone, each also mirrored.
+
+    With a crop's size, the centre crop is the plain view, and the whole image is a candidate too.
     """
     tones = [AdjustContrast([0.8, 1.2]), GaussianBlur([3])]
     if crop_height is None and crop_width is None:
         shifts = Translate([(0.03, 0.03), (-0.03, -0.03)])
         others = [Zoom([0.9, 1.1, 1.2]), shifts, AdjustBrightness([0.8, 1.2]), VerticalFlip()]
-        return Compose([HorizontalFlip(), OneOf([*others, *tones])])
-    crops = FiveCrops(crop_height, crop_width)
-    *corners, centre = Compose([crops])
+        return Compose([HorizontalFlip(), OneOf([Scale([0.75, 1.25], "linear"), *others, *tones])])
+    *corners, centre = Compose([FiveCrops(crop_height, crop_width)])
     centred = Compose([OneOf([Zoom([0.875, 1.15]), *tones]), Views([centre])])
-    return Compose([HorizontalFlip(), Views([*centred, *corners])])
+    whole = Compose([Scale([0.75, 1.125, 1.25], "linear")])
+    return Compose([HorizontalFlip(), Views([*centred, *corners, *whole])])

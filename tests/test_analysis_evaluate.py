@@ -180,8 +180,9 @@ def test_pck_counts_visible_points_within_the_threshold():
 
 
 def coco_stats(objects, boxes):
-    def entry(image, label, x1, y1, x2, y2):
-        return {"image_id": image, "category_id": int(label), "bbox": [x1, y1, x2 - x1, y2 - y1]}
+    def entry(image, label, x1, y1, x2, y2, crowd=0):
+        box = [x1, y1, x2 - x1, y2 - y1]
+        return {"image_id": image, "category_id": int(label), "bbox": box, "iscrowd": int(crowd)}
 
     entries = [entry(i, *row) for i, rows in enumerate(objects) for row in rows]
     truth = COCO()
@@ -189,7 +190,7 @@ def coco_stats(objects, boxes):
         "info": {},
         "images": [{"id": i} for i in range(len(objects))],
         "categories": [{"id": i} for i in range(3)],
-        "annotations": [x | {"id": i, "iscrowd": 0, "area": 1} for i, x in enumerate(entries, 1)],
+        "annotations": [x | {"id": i, "area": 1} for i, x in enumerate(entries, 1)],
     }
     found = [
         entry(i, label, *box) | {"score": score}
@@ -203,13 +204,14 @@ def coco_stats(objects, boxes):
     return coco.stats[:3]
 
 
-def test_boxes_agree_with_cocos_own_evaluation(capsys):
+@pytest.mark.parametrize("crowded", [0, 0.3])
+def test_boxes_agree_with_cocos_own_evaluation(capsys, crowded):
     rng = np.random.default_rng(0)
     objects, boxes = [], []
     for count in rng.integers(5, size=24):
         starts = rng.uniform(5, 30, (count + 2, 2))
         rows = np.c_[rng.integers(3, size=count + 2), starts, starts + 20]
-        objects.append(rows[:count])
+        objects.append(np.c_[rows[:count], rng.random(count) < crowded][:, : 6 if crowded else 5])
         found = np.c_[
             rows[:, 0], rng.random(count + 2), rows[:, 1:] + rng.normal(size=(count + 2, 4))
         ]
@@ -225,6 +227,14 @@ def test_boxes_agree_with_cocos_own_evaluation(capsys):
     assert report.views[0]["score"] == pytest.approx(report.baseline)
     assert "map50" in report._repr_html_()
     assert not tta.tune(wrapper, batched(images, objects, size=5)).tuning.adopted
+
+
+def test_a_box_on_a_crowd_region_is_neither_right_nor_wrong():
+    boxes = np.float32([[0, 0.9, 32, 32, 40, 40], [0, 0.8, 2, 2, 12, 12]])
+    wrapper = tta.DetectionTTAWrapper(lambda x: [boxes], [])
+    targets = [[[0, 2, 2, 12, 12, 0], [0, 30, 30, 60, 60, 1]]]
+    report = tta.evaluate(wrapper, [(noise(1, 3, 64, 64), targets)])
+    close([report.score, report.classes[0]["targets"]], [1, 1])
 
 
 def test_order_batches_and_shares_do_not_change_a_report():
@@ -246,8 +256,8 @@ def test_what_is_kept_does_not_follow_the_pixels_or_views():
     wrapper = tta.SegmentationTTAWrapper(positional, tta.aliases.d4_transform())
     batch = noise(10, 3, 32, 32), noise(10, 3, 32, 32, seed=1).argmax(1)
     few, many = (measure(wrapper, [batch] * count) for count in (3, 9))
-    assert len(many.cases) <= 24
-    few.cases = many.cases = []
+    assert len(many.report().cases) <= 24
+    few.cases = many.cases = {}
     assert (len(pickle.dumps(many)) - len(pickle.dumps(few))) / 60 < 500
 
 
@@ -263,8 +273,8 @@ def test_sensitivity_suggests_blur_for_the_class_that_likes_it():
     answers = np.where(right, labels, 1 - labels)
     wrapper = tta.ClassificationTTAWrapper(lambda x: answers, [])
     report = tta.evaluate(wrapper, [(images, labels)], class_names=["soft", "other"])
-    found = {(x["class"], x["quality"], x["transform"]) for x in report.suggestions}
-    assert found == {(name, "clarity", "GaussianBlur([3])") for name in ("soft", "all")}
+    found = [(x["classes"], x["quality"], x["transform"]) for x in report.suggestions]
+    assert found == [(["all", "soft"], "clarity", "GaussianBlur([3])")]
     fifths = np.array_split(np.argsort(images.mean((1, 2, 3))), 5)
     expected = [right[rows][labels[rows] == 1].mean() for rows in fifths]
     line = report.sensitivity["brightness"]["classes"][1]
@@ -375,7 +385,7 @@ def test_boxes_of_a_paddledetection_dict_are_scored_in_the_original_image():
     inputs = {"image": noise(5, 3, 40, 40), "scale_factor": np.full((5, 2), 2, "float32")}
     box = np.float32([[1, 0.9, 10, 4, 30, 20]])
     wrapper = tta.DetectionTTAWrapper(
-        lambda x: [box / [1, 1, *by, *by] for by in x["scale_factor"].numpy()], tta.HorizontalFlip()
+        lambda x: [box / [1, 1, *f, *f] for f in x["scale_factor"].numpy()], tta.HorizontalFlip()
     )
     data = [(inputs, [[[1, 5, 2, 15, 10], [-1, 0, 0, 0, 0]]] * 5)]
     report = tta.evaluate(wrapper, data)

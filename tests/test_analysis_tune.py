@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from support import Classifier, Recorder, close, noise
+from paddle import nn
+from support import Classifier, Recorder, close, noise, save, smooth
 
 import patta as tta
 from patta.analysis import tuning
@@ -99,11 +100,151 @@ def test_masks_are_tuned_from_disk(monkeypatch, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("crop", "size"), [((), (20, 24)), ((16, 18), (16, 18))])
-def test_candidates_are_distinct_and_of_one_size(crop, size):
-    model, pool = Recorder(corner), tta.aliases.candidate_transform(*crop)
-    tta.ClassificationTTAWrapper(model, pool)(noise(1, 3, 20, 24))
-    assert model.shapes == [(1, 3, *size)] * len(pool)
+def by_size(deviations, seed=0):
+    """Reads the label from any pixel, with more or less noise at each size of input."""
+    rng = np.random.default_rng(seed)
+
+    def model(x):
+        return corner(x) + rng.normal(size=x.shape[:2]) * deviations[x.shape[-1]]
+
+    return model
+
+
+def flat_images(count=600, side=8):
+    labels = np.arange(count) % 4
+    return np.eye(4, dtype="float32")[labels, :, None, None] + np.zeros((side, side), "f4"), labels
+
+
+SCALES = [tta.HorizontalFlip(), tta.Scale([0.5, 2])]
+
+
+@pytest.mark.parametrize(
+    ("max_cost", "cost", "passes"), [(1, 1, 1), (2.2, 2, 2), (4, 4, 1), (8, 8, 2)]
+)
+def test_the_best_views_within_a_cost_are_found(max_cost, cost, passes):
+    wrapper = tta.ClassificationTTAWrapper(by_size({4: 9, 8: 1.2, 16: 0.5}), SCALES)
+    tuned = tta.tune(wrapper, [flat_images()], max_cost=max_cost)
+    report = tta.evaluate(tuned, [flat_images()])
+    assert (
+        (tuned.tuning.cost, tuned.tuning.passes) == (report.cost, report.passes) == (cost, passes)
+    )
+
+
+def test_the_trade_of_gain_against_cost_is_shown(tmp_path):
+    wrapper = tta.ClassificationTTAWrapper(by_size({4: 9, 8: 1.2, 16: 0.5}), SCALES)
+    tuning = tta.tune(wrapper, [flat_images()], max_cost=8).tuning
+    options = {option.cost: option for option in tuning.options}
+    gains = [options[cost].gain for cost in (2, 4, 8)]
+    assert gains == sorted(gains)
+    assert (options[2].limit, options[8].gain) == ("max_cost=2", tuning.gain)
+    report = tta.evaluate(options[4].wrapper, [flat_images()])
+    assert report.cost == 4
+    assert options[4].interval[0] < report.gain < options[4].interval[1]
+    assert "max_cost=4" in str(tuning)
+    for name in ("tuning.html", "tuning.json"):
+        tuning.save(tmp_path / name)
+        assert "max_cost=4" in (tmp_path / name).read_text()
+    assert "image/png" in tuning._repr_html_()
+
+
+def test_a_budget_counts_cost_and_not_passes():
+    model = Recorder(lambda x: corner(x) if x.shape[-1] == 2 else np.asarray(x)[:, :, -1, -1])
+    images, labels = corners([1.5, 9, 9, 0.5])
+    tuned = tta.tune(
+        tta.ClassificationTTAWrapper(model, tta.Scale([2])), [(images, labels)], budget=2
+    )
+    model.shapes.clear()
+    tuned(images)
+    spent = (
+        sum(batch * height * width for batch, _, height, width in model.shapes) / images[:, 0].size
+    )
+    assert 1.95 < spent <= 2
+    close([tuned.tuning.cost, tuned.tuning.passes], [spent, 1 + (spent - 1) / 4])
+
+
+def test_the_centre_crop_stays_the_baseline_of_the_whole_image():
+    model = by_size({6: 9, 7: 2, 8: 0.3, 9: 9, 10: 9})
+    wrapper = tta.ClassificationTTAWrapper(model, tta.aliases.candidate_transform(7, 7))
+    tuned = tta.tune(wrapper, [flat_images()], max_cost=2.7)
+    assert [name for name, _ in tuned.tuning.views] == ["plain", "HorizontalFlip"]
+    report = tta.evaluate(tuned, [flat_images()])
+    assert (report.views[0]["name"], report.verdict) == ("FiveCrops(centre)", "helps")
+    close(report.cost, 2 * 64 / 49)
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_views_that_a_fixed_size_model_cannot_take_are_left_out(is_saved, tmp_path):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(4 * 8 * 8, 4))
+    model = tta.load_model(save(model, tmp_path / "m", [None, 4, 8, 8])) if is_saved else model
+    pool = tta.aliases.candidate_transform()
+    tuning = tta.tune(tta.ClassificationTTAWrapper(model, pool), [flat_images(10)] * 2).tuning
+    assert set(tuning.left_out) == {view.name for view in pool.views if "Scale" in view.name}
+    assert tuning.candidates == len(pool) - 4
+    assert "Scale(0.75)" in str(tuning)
+
+
+def test_the_members_of_an_ensemble_are_chosen_too():
+    members = [lambda x: -corner(x), by_size({8: 0.9}), lambda x: -corner(x), by_size({8: 0.7}, 1)]
+    wrapper = tta.ClassificationTTAWrapper(tta.Ensemble(members), tta.HorizontalFlip())
+    tuned = tta.tune(wrapper, [flat_images()])
+    assert (tuned.tuning.members, tuned.tuning.cost) == ([1, 3], 4)
+    assert list(tuned.model.models) == members[1::2]
+    assert len(wrapper.model.models) == 4
+    assert tta.tune(wrapper, [flat_images()], max_cost=1).tuning.members == [3]
+
+
+def test_the_transforms_that_a_report_suggests_are_candidates():
+    rng = np.random.default_rng(0)
+    labels, light = rng.integers(2, size=400), rng.uniform(0.6, 1.4, 400)
+    images = (light * (0.85 + 0.5 * labels))[:, None, None, None] + np.zeros((1, 2, 2))
+
+    def model(x):
+        return np.c_[np.full(len(x), 1.4), corner(x)]
+
+    data = [(images[labels == 1].astype("float32"), labels[labels == 1])]
+    wrapper = tta.ClassificationTTAWrapper(model, [])
+    report = tta.evaluate(wrapper, data)
+    assert [line["transform"] for line in report.suggestions] == ["AdjustBrightness([1.2])"]
+    assert tta.tune(wrapper, data, candidates=report).tuning.views == [("AdjustBrightness(1.2)", 1)]
+
+
+def test_copies_of_a_few_images_are_no_evidence_once_they_are_grouped():
+    adopted = np.zeros(2, int)
+    for seed in range(12):
+        images, labels = (np.repeat(x, 30, 0) for x in corners([99] * 4, 10, seed))
+        for place, groups in enumerate([None, np.arange(300) // 30]):
+            adopted[place] += tta.tune(
+                classifier(), [(images, labels)], groups=groups
+            ).tuning.adopted
+    assert adopted[0] >= 6
+    assert adopted[1] <= 2
+
+
+def test_large_masks_are_sampled_and_the_baseline_stays_exact(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(tuning.Judge, "__init__", noting_size(tuning.Judge.__init__, sizes))
+    images = smooth(10, 5, 150, 200)
+    masks = images.argmax(1)
+    masks[:, :20] = 255
+
+    def model(x):
+        return np.asarray(x) + 0.3 * noise(*x.shape[1:])
+
+    wrapper = tta.SegmentationTTAWrapper(model, FLIPS)
+    tuned = tta.tune(wrapper, [(images, masks)])
+    report = tta.evaluate(tuned, [(images, masks)])
+    close(tuned.tuning.baseline, report.baseline, 1e-9)
+    close(tuned.tuning.score, report.score, 0.005)
+    assert report.gain > 0.05
+    assert sizes[0] < 4 * images.nbytes / 5
+
+
+def noting_size(init, sizes):
+    def wrapped(judge, search, groups):
+        sizes.append(search.recording.file.seek(0, 2))
+        init(judge, search, groups)
+
+    return wrapped
 
 
 def test_with_views_shares_the_model_and_nothing_else():
@@ -121,6 +262,8 @@ def test_with_views_shares_the_model_and_nothing_else():
         (4, "mean", {}, "5 images or more"),
         (9, "mean", {"max_views": 0}, "max_views"),
         (9, "mean", {"budget": 0.5}, "budget"),
+        (9, "mean", {"max_cost": 0.5}, "max_cost"),
+        (9, "mean", {"groups": [0, 1, 2] * 3}, "5 groups or more"),
         (9, "max", {"budget": 2}, "budget"),
     ],
 )

@@ -1,64 +1,155 @@
-"""Reads labelled data one batch at a time."""
+"""Reads labelled data in any of its usual forms, one batch at a time."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sized
-from typing import Any, NamedTuple
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any, Callable, NamedTuple, Union
 
 import numpy as np
 
 from .. import arrays
+from ..arrays.compat import paddle
+from ..engine.plan import Plan
+from ..models.calls import Call, PerSample, Spatial
 from ..support.progress import bar
+from . import paddleseg
+
+Data = Union[Iterable[Any], "paddle.io.Dataset"]
+Groups = Union[Sequence[Hashable], np.ndarray, Callable[[str], Hashable], None]
+
+_BATCH_VALUES = 2**21  # A data set's samples share a batch until their images hold so many.
+
+
+class Given(NamedTuple):
+    """A batch or a single sample, taken apart."""
+
+    inputs: list[Any]
+    targets: Any
+    names: Any = None
 
 
 class Batch(NamedTuple):
-    images: Any
+    call: Call
     targets: list[Any]  # One for each image.
-    names: list[str] | None
+    names: list[str]  # Empty if the data gives none.
+    groups: list[str]  # Empty if the images are independent.
     start: int  # How many images came before.
 
 
-def read(data: Iterable[Any], title: str, progress: bool) -> Iterator[Batch]:
-    if not isinstance(data, Iterable) or isinstance(data, (str, bytes)):
+def read(data: Data, plan: Plan, groups: Groups, title: str, progress: bool) -> Iterator[Batch]:
+    is_dataset = isinstance(data, paddle.io.Dataset)
+    if not (is_dataset or isinstance(data, Iterable)) or isinstance(data, (str, bytes)):
         raise TypeError(
-            "data must be an iterable of (images, targets) batches, such as a DataLoader, not "
-            f"{type(data).__name__}."
+            "data must be a Dataset, or an iterable of (images, targets) batches such as a "
+            f"DataLoader, not {type(data).__name__}. To score files, pass a Pipeline."
         )
     start, total = 0, None
-    with contextlib.suppress(TypeError, ValueError):  # A DataLoader of a stream raises the latter.
+    with contextlib.suppress(TypeError, ValueError, RuntimeError):  # A stream has no length.
         total = len(data) if isinstance(data, Sized) else None
     with bar(title, total, progress) as advance:
-        for given in data:
-            batch = _checked(given, start)
-            start += len(batch.targets)
+        for given in _of_samples(data, plan) if is_dataset else (_split(x, plan) for x in data):
+            batch = _checked(given, plan, groups, start)
+            start += batch.call.batch
             yield batch
-            advance()
+            advance(batch.call.batch if is_dataset else 1)
+    if isinstance(groups, Sized) and len(groups) != start:
+        raise ValueError(f"groups has {len(groups)} entries, but data has {start} images.")
 
 
-def _checked(batch: Any, start: int) -> Batch:
-    if not isinstance(batch, (list, tuple)) or len(batch) not in (2, 3):
+def _split(item: Any, plan: Plan, is_sample: bool = False) -> Given:
+    if isinstance(item, Mapping) and {"img", "label"} <= item.keys():
+        return Given([item["img"]], paddleseg.targets(item, is_sample))
+    if not isinstance(item, (list, tuple)) or len(item) < 2:
         raise TypeError(
-            "Each batch of data must be (images, targets) or (images, targets, names), not this "
-            f"{type(batch).__name__}. For a single batch, pass [(images, targets)]."
+            "Each batch of data must be (images, targets), (images, targets, names) or a dict of "
+            f'"img" and "label", not this {type(item).__name__}. For a single batch, pass '
+            "[(images, targets)]."
         )
-    images, targets, names = (*batch, None)[:3]
+    *inputs, targets, names = item if _ends_in_names(item, plan) else (*item, None)
+    return Given(
+        list(inputs[0]) if isinstance(inputs[0], (list, tuple)) else inputs, targets, names
+    )
+
+
+def _ends_in_names(item: Sequence[Any], plan: Plan) -> bool:
+    """Text is names. So are numbers after the targets, unless those can be a second input."""
+    if len(item) < 3:
+        return False
+    if any(isinstance(x, str) for x in _listed(item[-1])):
+        return True
+    is_input = arrays.is_array(item[1]) and arrays.is_float(item[1]) and plan.model.extra_names()
+    return len(item) == 3 and not is_input and all(np.ndim(x) == 0 for x in _listed(item[2]))
+
+
+def _of_samples(dataset: paddle.io.Dataset, plan: Plan) -> Iterator[Given]:
+    """Batches of neighbouring samples whose inputs have the same shapes."""
+    is_stream = isinstance(dataset, paddle.io.IterableDataset)
+    items = dataset if is_stream else map(dataset.__getitem__, range(len(dataset)))
+    samples = (_split(item, plan, is_sample=True) for item in items)
+    for shapes, alike in itertools.groupby(samples, _shapes):
+        while part := list(itertools.islice(alike, max(1, _BATCH_VALUES // math.prod(shapes[0])))):
+            inputs, targets, names = zip(*part)
+            stacked = paddle.utils.map_structure(_stack, *inputs)
+            yield Given(stacked, targets, None if names[0] is None else names)
+
+
+def _shapes(sample: Given) -> list[tuple[int, ...]]:
+    return sorted((tuple(np.shape(x)) for x in paddle.utils.flatten(sample.inputs)), key=len)[::-1]
+
+
+def _stack(*values: Any) -> np.ndarray:
+    return np.stack(list(map(arrays.to_numpy, values)))
+
+
+def _checked(given: Given, plan: Plan, groups: Groups, start: int) -> Batch:
+    images, *others = given.inputs
     pixels: Any = images.get("image") if isinstance(images, Mapping) else images
     if not arrays.is_array(pixels) or pixels.ndim not in (4, 5):
-        given = f"of shape {list(pixels.shape)}" if arrays.is_array(pixels) else type(pixels)
+        found = f"of shape {list(pixels.shape)}" if arrays.is_array(pixels) else type(pixels)
         raise ValueError(
-            f"The images of a batch must be an array such as [B, C, H, W], not {given}. Put a "
-            "Dataset in a DataLoader."
+            f"The images of a batch must be an array such as [B, C, H, W], not {found}. Single "
+            "images can come from a paddle.io.Dataset, or through a DataLoader."
         )
-    targets = [arrays.to_numpy(x) if arrays.is_array(x) else x for x in _listed(targets)]
-    names = None if names is None else [str(name) for name in _listed(names)]
-    for what, values in (("targets", targets), ("names", names)):
-        if values is not None and len(values) != len(pixels):
-            raise ValueError(f"A batch has {len(pixels)} images, but {len(values)} {what}.")
-    return Batch(images, targets, names, start)
+    call = plan.call(images, others)
+    call = call.with_extras({key: _marked(x, call) for key, x in call.extras.items()})
+    targets = [_on_host(x) for x in _listed(given.targets)]
+    names = [] if given.names is None else [str(name) for name in _listed(given.names)]
+    for what, values in (("targets", targets), ("names", names or targets)):
+        if len(values) != call.batch:
+            raise ValueError(f"A batch has {call.batch} images, but {len(values)} {what}.")
+    return Batch(call, targets, names, _groups_of(groups, names, start, call.batch), start)
+
+
+def _marked(x: Any, call: Call) -> object:
+    """A DataLoader cannot hold markers, so an input that covers the image moves with it."""
+    if not arrays.is_array(x) or [*x.shape][:1] != [call.batch]:
+        return x
+    if not call.lines_up(x):
+        return PerSample(x)
+    is_alike = [*x.shape] == [*call.source.shape] and x.dtype == call.source.dtype
+    return Spatial(x, image=is_alike)
+
+
+def _groups_of(groups: Groups, names: list[str], start: int, count: int) -> list[str]:
+    if groups is None:
+        return []
+    if callable(groups):
+        if not names:
+            raise ValueError("groups is a function of an image's name, but the data has no names.")
+        return [str(groups(name)) for name in names]
+    if isinstance(groups, (str, Mapping)):
+        raise TypeError(f"groups must be a list, or a function of a name, not {groups!r:.60}.")
+    return [str(group) for group in _listed(groups[start : start + count])]
+
+
+def _on_host(x: Any) -> Any:
+    return x.numpy() if isinstance(x, paddle.Tensor) else x
 
 
 def _listed(values: Any) -> list[Any]:
     if arrays.is_array(values):
-        return list(np.atleast_1d(arrays.to_numpy(values)))
+        return list(np.atleast_1d(_on_host(values)))
     return list(values) if isinstance(values, (list, tuple, range)) else [values]

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from .. import arrays
-from ..arrays.compat import paddle
-from ..engine.looks import Look
-from ..engine.loop import Engine
 from ..kinds.kind import Key
-from ..models.calls import Call
 from ..support import checks
 from ..wrappers import TTAWrapper
-from . import batches, cases, sensitivity
-from .batches import Batch
-from .exits import Stages
-from .measurements import Cost, Measurements, shares_right
-from .metrics import CLASS, IMAGE, PREDICTED, Labels, Masks, Metric, Rows, Scorer, Truth
+from . import batches
+from .batches import Data, Groups
+from .measurements import Effort, Measurements
+from .metrics.scorer import Metric, Scoring
 from .report import Report
 from .subject import Subject
+from .trial import Trial
 
 __all__ = ["Measurements", "evaluate", "measure"]
 
 
-def evaluate(wrapper: TTAWrapper, data: Iterable[Any], **options: Any) -> Report:
+def evaluate(
+    wrapper: TTAWrapper,
+    data: Data,
+    *,
+    metric: Metric = None,
+    groups: Groups = None,
+    class_names: Sequence[str] | None = None,
+    ignore_index: int | None = 255,
+    pck_threshold: float = 0.05,
+    output: Key = None,
+    confidence: float = 0.99,
+    progress: bool = True,
+) -> Report:
     """Whether the wrapper does better than its model alone.
 
     >>> import numpy as np, patta as tta
@@ -38,16 +41,41 @@ def evaluate(wrapper: TTAWrapper, data: Iterable[Any], **options: Any) -> Report
     >>> report.baseline, report.verdict
     (1.0, 'hurts')
 
-    `data` yields `(images, targets)` or `(images, targets, names)`. The options are `measure`'s.
+    Args:
+        wrapper: Any TTA wrapper.
+        data: A `paddle.io.Dataset`, or batches of `(images, targets)` with optional names last.
+            A model's other inputs go between the images and the targets.
+        metric: A name such as "f1", a class's such as "recall:cat", or a function of one image's
+            prediction and target that is higher for better.
+        groups: Which images belong together, such as the frames of one video: an entry for each
+            image, or a function of its name. The interval then rests on whole groups.
+        class_names: Names by class id, or by keypoint.
+        ignore_index: The value of a mask's unlabelled pixels.
+        pck_threshold: A point is right within this share of the image's longer side.
+        output: The key of the output to score, if the wrapper has several.
+        confidence: Of the gain's interval.
+        progress: Show a bar in a terminal or a notebook.
     """
-    return measure(wrapper, data, **options).report()
+    return measure(
+        wrapper,
+        data,
+        metric=metric,
+        groups=groups,
+        class_names=class_names,
+        ignore_index=ignore_index,
+        pck_threshold=pck_threshold,
+        output=output,
+        confidence=confidence,
+        progress=progress,
+    ).report()
 
 
 def measure(
     wrapper: TTAWrapper,
-    data: Iterable[Any],
+    data: Data,
     *,
     metric: Metric = None,
+    groups: Groups = None,
     class_names: Sequence[str] | None = None,
     ignore_index: int | None = 255,
     pck_threshold: float = 0.05,
@@ -57,78 +85,20 @@ def measure(
 ) -> Measurements:
     """The part of `evaluate` that runs the model, which processes can share among them.
 
-    `metric` is a name such as "f1", a class's such as "recall:cat", or a function of one image's
-    prediction and target that is higher for better. `output` is the key of the one to score.
+    The arguments are those of `evaluate`. `Measurements.combine` joins the results.
     """
-    subject = Subject(wrapper, output)
-    scorer = subject.scorer(metric, class_names, ignore_index, pck_threshold)
-    views = [(task.view.name, task.weight) for task in (subject.plain, *subject.others)]
-    found = Measurements(scorer, views, checks.number("confidence", confidence, 0.5, 0.999999))
-    for index, batch in enumerate(batches.read(data, "Evaluating", progress)):
-        with paddle.no_grad(), subject.plan.running(subject.plan.call(batch.images)) as engine:
-            cost = _measure_batch(subject, engine, engine.call, batch, found)
+    subject, scoring = (
+        Subject(wrapper, output),
+        Scoring(metric, class_names, ignore_index, pck_threshold),
+    )
+    views = [
+        (looks[0].view.name, looks[0].weight / subject.plain[0].weight) for looks in subject.looks
+    ]
+    members = [(look.member, look.weight) for look in subject.plain]
+    found = Measurements(views, members, checks.number("confidence", confidence, 0.5, 0.999999))
+    for index, batch in enumerate(batches.read(data, subject.plan, groups, "Evaluating", progress)):
         if index == 1:  # The first batch pays for warming the model up.
-            found.cost = Cost(found.cost.passes)
-        found.cost = found.cost.plus(cost)
+            found.effort = Effort(found.effort.passes, found.effort.cost)
+        with subject.plan.running(batch.call) as engine:
+            Trial(subject, engine, batch, found, scoring).run()
     return found
-
-
-def _measure_batch(
-    subject: Subject, engine: Engine, call: Call, batch: Batch, found: Measurements
-) -> Cost:
-    scorer, threshold = found.scorer, subject.plan.early_exit
-    truth = Truth(batch.targets, subject.kind, engine.bounds[subject.index], call.size)
-    merge, kept = truth.bound.merger(), dict[Look, Any]()
-    places = {task: place for place, task in enumerate([subject.plain, *subject.others])}
-    seconds = np.zeros(len(places))
-    # The baseline runs apart, so that its time is its own.
-    for tasks in ([subject.plain], subject.others):
-        started = time.perf_counter()
-        for done in engine.run(tasks):
-            task, (x, seen) = done.look, subject.output_of(done)
-            if task.weight:
-                merge.add(x, task.weight, seen, task.slots)
-            seconds[places[task]] = time.perf_counter() - started
-            rows = scorer.record(x, truth, seen)
-            found.add_view(places[task], rows)
-            if task is subject.plain:
-                plain, before = x, rows
-            if threshold is not None:
-                kept[task] = x
-            started = time.perf_counter()
-    merged, passes = subject.result_of(merge), len(subject.plan.looks) * call.batch
-    spent = time.perf_counter() - started + seconds[0 if subject.plain.weight else 1 :].sum()
-    if threshold is not None:
-        outputs = {task: kept[task] for task in subject.plan.looks}
-        merged, used = Stages.of(outputs, truth.bound.classes).exit(threshold)
-        spent, passes = spent * used.sum() / passes, int(used.sum())
-    after = scorer.record(merged, truth)
-
-    images = cases.flat(arrays.to_numpy(call.image), 4)
-    names = batch.names or [f"image {batch.start + index}" for index in range(call.batch)]
-    shares = (shares_right(rows, call.batch).tolist() for rows in (before, after))
-    new = list(map(cases.Case, names, *shares))
-    found.cases = cases.strongest(found.cases + new)
-    for index, case in enumerate(new):
-        if case in found.cases:
-            case.note = _note(scorer, truth, index, before, after)
-            case.thumbnail = cases.thumbnail(
-                images[index], _changes(scorer, truth, index, plain, merged)
-            )
-    found.add(batch.names, before, after, [sensitivity.qualities(image) for image in images])
-    return Cost(passes, call.batch, float(seconds[0]), float(spent))
-
-
-def _note(scorer: Scorer, truth: Truth, image: int, *results: Rows) -> str:
-    if not isinstance(scorer, Labels):
-        return ""
-    answers = (rows[(rows[:, IMAGE] == image) & (rows[:, PREDICTED] > 0)] for rows in results)
-    return " → ".join(scorer.name_of(int(rows[0, CLASS])) for rows in answers)
-
-
-def _changes(scorer: Scorer, truth: Truth, image: int, *outputs: Any) -> np.ndarray | None:
-    """1 where a pixel was fixed, and -1 where one was broken."""
-    if not isinstance(scorer, Masks):
-        return None
-    (old, target, kept), (new, _, _) = (scorer.compare(x, truth, image) for x in outputs)
-    return ((new == target).astype("float32") - (old == target)) * kept

@@ -15,40 +15,41 @@ from ..merging.scores import Classes
 
 
 class Stages(NamedTuple):
-    """One batch after its first view, its first two, and so on."""
+    """Each image after its first pass, its first two, and so on. All are `[passes, B]`."""
 
-    means: np.ndarray  # [views, B, ...]
-    margins: np.ndarray  # [views, B]
-    shares: np.ndarray  # [views, 1], of the whole weight.
+    margins: np.ndarray
+    shares: Array  # Of the whole weight.
+    costs: np.ndarray
 
-    @classmethod
-    def of(cls, outputs: Mapping[Look, np.ndarray], classes: Classes) -> Stages:
-        """`outputs` are in the plan's order."""
-        tasks, merge, means = early_exit.most_useful_first(list(outputs)), Merge("mean"), []
-        for task in tasks:
-            merge.add(outputs[task], task.weight)
-            means.append(merge.result())
-        done = np.cumsum([task.weight for task in tasks])[:, None]
-        margins = [early_exit.margins(mean, classes) for mean in means]
-        return cls(np.stack(means), np.stack(margins), done / done[-1])
+    def last(self, threshold: float) -> np.ndarray:
+        """The stage at which each image stops."""
+        settled = early_exit.is_settled(self.margins, self.shares, threshold)
+        settled[-1] = True
+        return settled.argmax(0)
 
-    def exit(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's result, and the passes that it took."""
-        used = passes(self.margins, self.shares, threshold)
-        return self.means[used - 1, np.arange(len(used))], used
-
-
-def passes(margins: np.ndarray, shares: Array, threshold: float) -> np.ndarray:
-    settled = early_exit.is_settled(margins, shares, threshold)
-    settled[-1] = True
-    return settled.argmax(0) + 1
+    def calibrate(self, budget: float) -> float:
+        """The highest threshold, to six decimals, at which the mean cost is within the budget."""
+        low, high = 0, int(1e6 / (1 - self.shares[:-1].max(initial=0))) + 1
+        while high - low > 1:
+            middle = (low + high) // 2
+            within = at(self.costs, self.last(middle / 1e6)).mean() <= budget
+            low, high = (middle, high) if within else (low, middle)
+        return low / 1e6
 
 
-def calibrate(margins: np.ndarray, shares: np.ndarray, budget: float) -> float:
-    """The highest threshold, to six decimals, at which the mean of passes is within the budget."""
-    low, high = 0, int(1e6 / (1 - shares[:-1].max(initial=0))) + 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        within = passes(margins, shares, middle / 1e6).mean() <= budget
-        low, high = (middle, high) if within else (low, middle)
-    return low / 1e6
+def replay(
+    outputs: Mapping[Look, np.ndarray], costs: Mapping[Look, float], classes: Classes
+) -> tuple[np.ndarray, Stages]:
+    """One batch's mean at each stage, and the stages. `costs` are in the plan's order."""
+    looks, merge, means = early_exit.most_useful_first(list(costs)), Merge("mean"), []
+    for look in looks:
+        merge.add(outputs[look], look.weight)
+        means.append(merge.result())
+    margins = np.stack([early_exit.margins(mean, classes) for mean in means])
+    done, spent = np.cumsum([(look.weight, costs[look]) for look in looks], 0).T[..., None]
+    return np.stack(means), Stages(*np.broadcast_arrays(margins, done / done[-1], spent))
+
+
+def at(values: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Each image's value at its last stage."""
+    return values[last, np.arange(len(last))]

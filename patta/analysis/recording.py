@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
-from ..arrays.compat import paddle
-from ..views.routes import Undone
-from . import batches
-from .metrics import Scorer, Truth
-from .subject import Subject
+import numpy as np
+
+from ..engine.looks import Look
+from ..engine.loop import Engine
+from ..kinds.kind import Bound
+from ..views.routes import Undone, View
+from .batches import Batch
+from .metrics import scorer_for
+from .metrics.scorer import Census, Scoring, Truth
+from .subject import Subject, require_numbers
+
+JOINED_VALUES = 2**18  # Batches of class scores are read together until a view has so many.
 
 
 class Recorded(NamedTuple):
-    outputs: list[Undone]  # For each candidate.
+    outputs: dict[tuple[int, int], Undone]  # By candidate and member.
     truth: Truth
+    costs: np.ndarray  # Of each candidate, for one image and one member.
     start: int
 
 
@@ -24,36 +33,99 @@ class Recording:
 
     def __init__(self, subject: Subject, file: IO[bytes]) -> None:
         self.subject, self.file = subject, file
-        self.candidates = [subject.plain, *subject.others]
-        self.images = self.batches = 0
-        self.bounds: list[Any] = []
+        self.places = {looks[0].view: place for place, looks in enumerate(subject.looks)}
+        self.scorer: Any = None  # The first output settles it.
+        self.images, self.census = 0, Census()
+        self.groups: list[str] = []
+        self.left_out: dict[View, str] = {}
+        self._costs = np.zeros(len(self.places))  # Added up over the images.
+        self._batches: list[tuple[int, Bound[Any], np.ndarray, int]] = []
 
-    def fill(self, data: Iterable[Any], scorer: Scorer, progress: bool) -> None:
-        subject, places = self.subject, {task: i for i, task in enumerate(self.candidates)}
-        for batch in batches.read(data, "Running the candidates", progress):
-            with paddle.no_grad(), subject.plan.running(subject.plan.call(batch.images)) as engine:
-                call, bound = engine.call, engine.bounds[subject.index]
-                for done in engine.run(self.candidates):
-                    output = subject.output_of(done)
-                    if (
-                        done.look is subject.plain
-                    ):  # Bad targets fail now, not after the last batch.
-                        scorer.record(
-                            output.value, Truth(batch.targets, subject.kind, bound, call.size)
-                        )
-                    self._write((places[done.look], output))
-            bound.context = bound.context._replace(call=None)
-            self.bounds.append(bound)
-            self._write((batch.targets, call.size, batch.start))
-            self.images, self.batches = self.images + call.batch, self.batches + 1
+    @property
+    def costs(self) -> dict[int, float]:
+        """The mean cost of each candidate that the model can take."""
+        usable = (place for view, place in self.places.items() if view not in self.left_out)
+        return {place: round(float(self._costs[place]) / self.images, 9) for place in usable}
+
+    def fill(self, batches: Iterable[Batch], scoring: Scoring) -> None:
+        for batch in batches:
+            with self.subject.plan.running(batch.call) as engine:
+                self._add(engine, batch, scoring)
+            self.images += batch.call.batch
+            self.groups += batch.groups
+        if self.scorer:
+            self.scorer = self.scorer.readings(self.census)[-1]
+
+    def _add(self, engine: Engine, batch: Batch, scoring: Scoring) -> None:
+        subject, bound = self.subject, engine.bounds[self.subject.index]
+        plain = list(subject.run(engine, subject.plain))
+        x = subject.of_all_members(bound, plain, plain)
+        require_numbers(x)
+        self.scorer = self.scorer or scorer_for(scoring, x, bound)
+        truth = Truth(self.scorer.read(batch.targets, x), bound, batch.call.size)
+        self.scorer.record(x, truth)  # Bad targets fail now, and not after the last batch.
+        self.census.update(self.scorer.census(x, truth))
+        keep, truth = self.scorer.sample(x, truth)
+        self._write((truth.targets, truth.size))
+        count, costs = 0, np.zeros(len(self.places))
+        for outputs in (plain, self._others(engine)):
+            for look, output in outputs:
+                require_numbers(output.value)
+                self._write(((self.places[look.view], look.member), keep(output)))
+                count, costs[self.places[look.view]] = count + 1, subject.cost(look, truth.size)
+        bound = copy.copy(bound)
+        bound.context = bound.context._replace(call=None)  # That holds the images.
+        self._batches.append((count, bound, costs, batch.start))
+        self._costs += costs * batch.call.batch
+
+    def _others(self, engine: Engine) -> Iterator[tuple[Look, Undone]]:
+        """A view is left out if the model fails on it, and it has another size than the plain."""
+        size = engine.call.size
+        by_size: dict[Any, list[Look]] = {}
+        for look in (look for looks in self.subject.looks[1:] for look in looks):
+            if look.view not in self.left_out:
+                by_size.setdefault(look.view.predict(size).trail[-1], []).append(look)
+        plain_size = self.subject.plain[0].view.predict(size).trail[-1]
+        yield from self.subject.run(engine, by_size.pop(plain_size, []))
+        for looks in by_size.values():
+            try:
+                yield from self.subject.run(engine, looks)
+            except Exception as error:  # A live model may refuse a size in any way.
+                self.left_out |= dict.fromkeys((look.view for look in looks), str(error))
 
     def _write(self, item: Any) -> None:
         pickle.dump(item, self.file, pickle.HIGHEST_PROTOCOL)
 
-    def __iter__(self) -> Iterator[Recorded]:
+    def _read(self) -> Iterator[Recorded]:
         self.file.seek(0)
-        for bound in self.bounds:
-            outputs = dict(pickle.load(self.file) for _ in self.candidates)
-            targets, size, start = pickle.load(self.file)
-            truth = Truth(targets, self.subject.kind, bound, size)
-            yield Recorded([outputs[place] for place in range(len(outputs))], truth, start)
+        for count, bound, costs, start in self._batches:
+            targets, size = pickle.load(self.file)
+            outputs = dict(pickle.load(self.file) for _ in range(count))
+            yield Recorded(outputs, Truth(targets, bound, size), costs, start)
+
+    def __iter__(self) -> Iterator[Recorded]:
+        """Small batches of class scores are joined, since each costs every trial a fixed time."""
+        held: list[Recorded] = []
+        for batch in self._read():
+            if held and not (self.scorer.joins_batches and _can_join(held, batch)):
+                yield _joined(held)
+                held = []
+            held.append(batch)
+        yield _joined(held)
+
+
+def _can_join(held: list[Recorded], batch: Recorded) -> bool:
+    values = (batch.start - held[0].start) * next(iter(batch.outputs.values())).value[0].size
+    return values < JOINED_VALUES and np.array_equal(held[0].costs, batch.costs)
+
+
+def _joined(batches: list[Recorded]) -> Recorded:
+    if len(batches) == 1:
+        return batches[0]
+    first, last = batches[0], batches[-1]
+    outputs = {
+        key: Undone(np.concatenate([batch.outputs[key].value for batch in batches]))
+        for key in last.outputs
+    }
+    targets = np.concatenate([batch.truth.targets for batch in batches])
+    return first._replace(outputs=outputs, truth=first.truth._replace(targets=targets))

@@ -8,18 +8,25 @@ from typing import Any
 import cv2
 import numpy as np
 
-from .gains import images_of
-from .metrics import ACTUAL, CLASS, Rows, Scorer, mean, ratio
+from ..policies.custom import BaseTransform
+from ..transforms import AdjustBrightness, AdjustContrast, AdjustSaturation, GaussianBlur, Sharpen
+from .metrics.rows import ACTUAL, CLASS, Rows, images_of, mean, ratio
+from .metrics.scorer import Scorer
 
 # The transforms that move an image towards the lowest fifth, and towards the highest.
 REMEDIES = {
-    "clarity": ("GaussianBlur([3])", "Sharpen([3])"),
-    "brightness": ("AdjustBrightness([0.8])", "AdjustBrightness([1.2])"),
-    "contrast": ("AdjustContrast([0.8])", "AdjustContrast([1.2])"),
-    "saturation": ("AdjustSaturation([0.8])", "AdjustSaturation([1.2])"),
+    "clarity": ((GaussianBlur, 3), (Sharpen, 3)),
+    "brightness": ((AdjustBrightness, 0.8), (AdjustBrightness, 1.2)),
+    "contrast": ((AdjustContrast, 0.8), (AdjustContrast, 1.2)),
+    "saturation": ((AdjustSaturation, 0.8), (AdjustSaturation, 1.2)),
 }
 FALSE_ALARMS = 0.05  # The chance of any suggestion at all when no trend is real.
 FEWEST_IMAGES = 10
+MOST_SUGGESTIONS = 3
+
+
+def text_of(transform: type, value: float) -> str:
+    return f"{transform.__name__}([{value}])"
 
 
 def qualities(image: np.ndarray) -> list[float]:
@@ -33,7 +40,7 @@ def qualities(image: np.ndarray) -> list[float]:
     return [clarity, grey.mean(), contrast, saturation]
 
 
-def analyse(scorer: Scorer, rows: Rows, values: np.ndarray) -> dict[str, Any]:
+def analyse(scorer: Scorer, rows: Rows, values: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
     """For each quality that varies. `values` holds the `qualities` of each image."""
     found = {}
     for (name, remedies), column in zip(REMEDIES.items(), values.T):
@@ -43,12 +50,14 @@ def analyse(scorer: Scorer, rows: Rows, values: np.ndarray) -> dict[str, Any]:
             found[name] = {
                 "edges": edges.tolist(),
                 "images": np.bincount(fifths, minlength=5).tolist(),
-                **_scores(scorer, rows, fifths[images_of(rows)], remedies),
+                **_scores(scorer, rows, fifths[images_of(rows)], remedies, groups),
             }
     return found
 
 
-def _scores(scorer: Scorer, rows: Rows, fifths: np.ndarray, remedies: Any) -> dict[str, Any]:
+def _scores(
+    scorer: Scorer, rows: Rows, fifths: np.ndarray, remedies: Any, groups: np.ndarray
+) -> dict[str, Any]:
     parts = [rows[fifths == fifth] for fifth in range(5)]
     targets = rows[:, ACTUAL] > 0
     merits, fifths, rows = scorer.merits(rows[targets]), fifths[targets], rows[targets]
@@ -60,9 +69,9 @@ def _scores(scorer: Scorer, rows: Rows, fifths: np.ndarray, remedies: Any) -> di
 
     def line(name: str, scores: list[float], label: int | None) -> dict[str, Any]:
         own = slice(None) if label is None else rows[:, CLASS] == label
-        trend = _trend(images_of(rows[own]), fifths[own], merits[own])
+        trend = _trend(groups[images_of(rows[own])], fifths[own], merits[own])
         spread = mean((np.array(scores) - mean(np.array(scores))) ** 2) ** 0.5
-        suggestion = remedies[trend > 0] if abs(trend) > needed else None
+        suggestion = text_of(*remedies[trend > 0]) if abs(trend) > needed else None
         return {"name": name, "fifths": scores, "std": spread, "suggestion": suggestion}
 
     return {
@@ -75,13 +84,42 @@ def _scores(scorer: Scorer, rows: Rows, fifths: np.ndarray, remedies: Any) -> di
     }
 
 
-def _trend(images: np.ndarray, fifths: np.ndarray, merits: np.ndarray) -> float:
-    """The correlation of images' scores with their fifths, in standard errors."""
-    _, index, counts = np.unique(images, return_inverse=True, return_counts=True)
+def suggestions(found: dict[str, Any]) -> list[dict[str, Any]]:
+    """The few transforms that matter most, with one direction for each quality.
+
+    A transform serves every image, so classes that want opposite changes cancel out. `effect` is
+    the spread between the fifths that is left, as a mean over all the classes.
+    """
+    ranked: list[dict[str, Any]] = []
+    for quality, split in found.items():
+        overall, classes = split["overall"], split["classes"]
+        effects = {
+            text: sum(line["std"] for line in classes if line["suggestion"] == text)
+            for text in (text_of(*remedy) for remedy in REMEDIES[quality])
+        }
+        best = overall["suggestion"] or max(effects, key=effects.__getitem__)
+        net = (2 * effects[best] - sum(effects.values())) / max(len(classes), 1)
+        if (effect := overall["std"] if overall["suggestion"] else net) > 0:
+            lines = [overall, *sorted(classes, key=lambda line: -line["std"])]
+            names = [line["name"] for line in lines if line["suggestion"] == best]
+            ranked.append(
+                {"transform": best, "quality": quality, "effect": effect, "classes": names}
+            )
+    return sorted(ranked, key=lambda line: -line["effect"])[:MOST_SUGGESTIONS]
+
+
+def transforms(suggested: list[dict[str, Any]]) -> list[BaseTransform]:
+    known = {text_of(*remedy): remedy for pair in REMEDIES.values() for remedy in pair}
+    return [kind([value]) for kind, value in (known[line["transform"]] for line in suggested)]
+
+
+def _trend(groups: np.ndarray, fifths: np.ndarray, merits: np.ndarray) -> float:
+    """The correlation of groups' scores with their fifths, in standard errors."""
+    _, index, counts = np.unique(groups, return_inverse=True, return_counts=True)
     if len(counts) < FEWEST_IMAGES:
         return 0
     x, y = (np.bincount(index, values) / counts for values in (fifths, merits))
     x, y = x - x.mean(), (y - y.mean()).round(12)
-    # Each image brings its own variance, so that a few rare misses cannot make a trend.
+    # Each group brings its own variance, so that a few rare misses cannot make a trend.
     spread = max(np.sum((x * y) ** 2), np.sum(x**2) * np.mean(y**2))
     return float(np.nan_to_num(ratio(x @ y, np.sqrt(spread))))

@@ -1,86 +1,127 @@
-"""What evaluation and tuning need to know of a wrapper: an output, its scorer and a baseline."""
+"""What evaluation and tuning need to know of a wrapper: an output, its views and a baseline."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
 
 from .. import arrays
+from ..arrays.sizes import Size
+from ..engine.ensemble import Ensemble
 from ..engine.looks import Look
-from ..engine.loop import Pass
-from ..kinds.boxes import Boxes
-from ..kinds.heatmap import Heatmap
-from ..kinds.keypoints import Keypoints
-from ..kinds.kind import Key, Output
-from ..kinds.label import Label
-from ..kinds.mask import Mask
-from ..policies.policy import Recipe, Views
-from ..support import checks
+from ..engine.loop import Engine
+from ..kinds.kind import Bound, Key
+from ..merging.merge import takes_weights
+from ..policies.policy import Recipe, Views, as_policy
 from ..transforms import FiveCrops, Resize
 from ..views.geometry import Crop
-from ..views.routes import Undone
+from ..views.routes import Undone, View
 from ..wrappers import TTAWrapper, plan_of
-from .coco import Detections
-from .metrics import Custom, Labels, Masks, Metric, Points, Scorer
+
+Outputs = list[tuple[Look, Undone]]  # Of one view, by member.
 
 
 class Subject:
     def __init__(self, wrapper: TTAWrapper, output: Key) -> None:
-        self.plan = plan_of(wrapper)
-        keys = self.plan.outputs.keys if self.plan.outputs else []
+        self.wrapper, self.plan = wrapper, plan_of(wrapper)
+        keys = list(self.plan.outputs.keys) if self.plan.outputs else []
         if output not in keys and (output is not None or len(keys) > 1):
             raise ValueError(f"output={output!r} must say which to score of the outputs {keys}.")
-        self.wrapper, self.index = wrapper, 0 if output is None else keys.index(output)
-        self.kind: Output = self.plan.kinds[self.index]
-        self.plain_recipe = self._plain_recipe()
-        (alone,) = self.plan.looks_at(Views([self.plain_recipe]).views, [1])
+        self.index = 0 if output is None else keys.index(output)
+        policy = as_policy(wrapper.transforms)
+        plain = _centre_crop(policy) if all(x.of_whole_image for x in self.plan.kinds) else ()
+        self.plain = self.plan.looks_at(Views([plain]).views, [1])
+        self.members = [look.member for look in self.plain]
         # A baseline that is no view of the policy has no weight in it.
-        same = (task for task in self.plan.looks if task.view == alone.view)
-        self.plain: Look = next(same, alone._replace(weight=0, places=()))
-        self.others = [task for task in self.plan.looks if task is not self.plain]
+        looks: dict[View, list[Look]] = {self.plain[0].view: []}
+        for look in self.plan.looks:
+            looks.setdefault(look.view, []).append(look)
+        unused = [look._replace(weight=0, places=()) for look in self.plain]
+        self.looks = [found or unused for found in looks.values()]  # By view, the baseline first.
+        self.recipes = [plain, *(policy.recipes[look.places[0]] for look, *_ in self.looks[1:])]
+        self.views = Views(self.recipes).views
 
-    def _plain_recipe(self) -> Recipe:
-        """A classifier that is shown crops was made for their size, so it gets the centre one."""
-        policy = self.wrapper.transforms
-        cropped = [recipe for recipe, view in zip(policy.recipes, policy.views) if view.has(Crop)]
-        has_plain = any(not view.steps for view in policy.views)
-        if has_plain or not cropped or not all(isinstance(k, Label) for k in self.plan.kinds):
-            return ()
-        return tuple(
-            (t, t.check("centre") if isinstance(t, FiveCrops) else value)
-            for t, value in cropped[0]
-            if isinstance(t, (FiveCrops, Resize))
+    @property
+    def can_drop_members(self) -> bool:
+        model = self.wrapper.model
+        return isinstance(model, Ensemble) and len(model.models) == len(self.plan.ensemble)
+
+    def narrowed(
+        self, weights: Mapping[int, int], members: Sequence[int], early_exit: float | None
+    ) -> TTAWrapper:
+        """A wrapper with some of the views, given by their places, and some of the members."""
+        if self.recipes[0] and all(takes_weights(kind.merge_mode) for kind in self.plan.kinds):
+            weights = {0: 0, **weights}  # A centre crop stays the baseline, even if it is not run.
+        wrapper = self.wrapper.with_views(
+            Views(self.recipes[place] for place in weights),
+            weights=None if set(weights.values()) == {1} else weights.values(),
+            early_exit=False if early_exit is None else early_exit,
         )
+        if list(members) != self.members:
+            ensemble = cast(Ensemble, wrapper.model)
+            models, shares = ensemble.models, ensemble.weights
+            wrapper.model = Ensemble(
+                [models[i] for i in members], weights=shares and [shares[i] for i in members]
+            )
+        return wrapper
 
-    def scorer(
-        self,
-        metric: Metric,
-        class_names: Sequence[str] | None,
-        ignore_index: int | None,
-        pck_threshold: float,
-    ) -> Scorer:
-        if callable(metric):
-            return Custom(metric)
-        if isinstance(self.kind, (Keypoints, Heatmap)):
-            return Points(metric, class_names, pck_threshold)
-        if isinstance(self.kind, Mask):
-            if ignore_index is not None:
-                checks.number("ignore_index", ignore_index)
-            return Masks(metric, class_names, ignore_index)
-        if isinstance(self.kind, Boxes):
-            return Detections(metric, class_names)
-        if isinstance(self.kind, Label):
-            return Labels(metric, class_names)
-        raise ValueError(f"{self.kind!r} has no metric of its own. Pass a function as metric.")
+    def cost(self, look: Look, size: Size) -> float:
+        """The pixels that the model sees, over those of the plain view."""
+        own, plain = (x.view.predict(size).trail[-1] for x in (look, self.plain[0]))
+        return math.prod(own) / math.prod(plain)
 
-    def output_of(self, done: Pass) -> Undone:
-        return Undone(*map(on_host, done.outputs[self.index]))
+    def run(self, engine: Engine, looks: Sequence[Look]) -> Iterator[tuple[Look, Undone]]:
+        for look, outputs in engine.run(looks):
+            yield look, Undone(*map(_on_host, outputs[self.index]))
 
-    def result_of(self, merge: Any) -> Any:
-        """A sum is scored as a mean, so that 0.5 stays the middle of a probability."""
-        x = on_host(merge.result())
-        return x / on_host(merge.tally.total(x)) if self.kind.merge_mode == "sum" else x
+    def of_all_members(self, bound: Bound[Any], outputs: Outputs, plain: Outputs) -> Any:
+        """Their answer to one view, as if it saw what the plain one does. Scorers mask the rest."""
+        whole = (Undone(output.value, plain[0][1].seen) for _, output in outputs)
+        return merged(bound, zip(self.plain, whole))
 
 
-def on_host(x: Any) -> Any:
+def _centre_crop(policy: Views) -> Recipe:
+    """A classifier that is shown crops was made for their size, so its plain view is the centre.
+
+    A policy that has the whole image too keeps that as its plain view, unless it starts with the
+    centre crop.
+    """
+    cropped = [recipe for recipe, view in zip(policy.recipes, policy.views) if view.has(Crop)]
+    centre = tuple(
+        (t, t.check("centre") if isinstance(t, FiveCrops) else value)
+        for recipe in cropped[:1]
+        for t, value in recipe
+        if isinstance(t, (FiveCrops, Resize))
+    )
+    has_whole = any(not view.steps for view in policy.views)
+    return () if has_whole and Views([centre]).views[0] != policy.views[0] else centre
+
+
+def merged(bound: Bound[Any], outputs: Iterable[tuple[Look, Undone]]) -> Any:
+    """A single output stays as it is."""
+    outputs = list(outputs)
+    if len(outputs) == 1:
+        return outputs[0][1].value
+    merge = bound.merger()
+    for look, (x, seen) in outputs:
+        merge.add(x, look.weight, seen, look.slots)
+    return result_of(merge, bound)
+
+
+def result_of(merge: Any, bound: Bound[Any]) -> Any:
+    """A sum is scored as a mean, so that a threshold keeps its meaning."""
+    x = _on_host(merge.result())
+    return x / _on_host(merge.tally.total(x)) if bound.kind.merge_mode == "sum" else x
+
+
+def require_numbers(x: Any) -> None:
+    """A merge may hide a NaN, and a metric would take it for a miss."""
+    if isinstance(x, np.ndarray) and arrays.is_float(x) and np.isnan(x.max(initial=0)):
+        raise ValueError("The model's output holds NaN, which cannot be scored.")
+
+
+def _on_host(x: Any) -> Any:
     return arrays.to_numpy(x) if arrays.is_array(x) else x

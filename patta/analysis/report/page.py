@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import html
-from typing import TYPE_CHECKING
 
 from . import tables
 
-if TYPE_CHECKING:
-    from .report import Report
 
-
-def render(report: Report) -> str:
+def render(template: str, report: object) -> str:
     import jinja2
 
     from . import plots
@@ -23,10 +19,10 @@ def render(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return templates.get_template("report.html").render(report=report, tables=tables, plots=plots)
+    return templates.get_template(template).render(report=report, tables=tables, plots=plots)
 
 
-def framed(report: Report) -> str:
+def framed(page: str) -> str:
     """In a frame, so that its style and a notebook's leave each other alone."""
-    page = html.escape(render(report))
-    return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+    style = "width:100%;height:720px;border:0"
+    return f'<iframe sandbox srcdoc="{html.escape(page)}" style="{style}"></iframe>'

@@ -8,44 +8,37 @@ from typing import Any
 
 import numpy as np
 
-from .metrics import (
-    ACTUAL,
-    CLASS,
-    CONFIDENCE,
-    DETAIL,
-    HITS,
-    WIDTH,
-    Rows,
-    Scorer,
-    Scores,
-    Truth,
-    class_ids,
-    finished,
-    mean,
-    table,
-)
+from .rows import ACTUAL, CLASS, CONFIDENCE, DETAIL, HITS, WIDTH, Rows, mean, table
+from .scorer import Scorer, Scores, Truth, class_ids
 
 _BITS = 1 << np.arange(10)  # One for each of the IoU thresholds 0.5, 0.55, ..., 0.95.
+_CROWD = 1 << len(_BITS)  # Moves those bits to the places that stand for a crowd region.
 
 
-class Detections(Scorer):
-    """A row for each object and each box. DETAIL has a bit for each IoU at which a box matched."""
+class BoxScorer(Scorer):
+    """A row for each object and each box.
+
+    DETAIL has a bit for each IoU at which a box matched, and one for each at which it lay on a
+    crowd region, where it counts as neither right nor wrong.
+    """
 
     metrics = ("map", "map50", "map75")
     class_metrics = ("ap",)
-    groups = 20  # Each costs a ranking of all the boxes.
+    parts = 20  # Each costs a ranking of all the boxes.
+
+    def read(self, targets: list[Any], x: Any) -> list[np.ndarray]:
+        return list(map(_objects, targets))
 
     def record(self, x: Any, truth: Truth, seen: Any = None) -> Rows:
-        coco = _evaluator([_objects(target) for target in truth.targets], finished(x, truth))
+        coco = _evaluator(truth.targets, truth.finished(x))
         with contextlib.redirect_stdout(io.StringIO()):
             coco.evaluate()
         parts = [np.zeros((0, WIDTH))]
         for match in filter(None, coco.evalImgs):
-            where, bits = (
-                (match["image_id"], match["category_id"]),
-                _BITS @ (match["dtMatches"] > 0),
-            )
-            parts.append(table(*where, (match["gtMatches"] > 0).mean(0), 0, 1))
+            where = match["image_id"], match["category_id"]
+            found = (match["gtMatches"] > 0).mean(0)[match["gtIgnore"] == 0]
+            bits = _BITS @ (match["dtMatches"] > 0) + _CROWD * (_BITS @ match["dtIgnore"])
+            parts.append(table(*where, found, 0, 1))
             parts.append(table(*where, 0, 1, 0, bits, match["dtScores"]))
         return np.concatenate(parts)
 
@@ -66,25 +59,26 @@ class Detections(Scorer):
     def pool(self, rows: Rows) -> Rows:
         return rows
 
-    def stakes(self, rows: Rows) -> np.ndarray:
-        stakes = rows[:, HITS] + rows[:, CONFIDENCE]
-        return stakes if self.chosen is None else stakes * (rows[:, CLASS] == self.chosen)
+    def _stakes(self, rows: Rows) -> np.ndarray:
+        return rows[:, HITS] + rows[:, CONFIDENCE]
 
 
 def _objects(target: Any) -> np.ndarray:
-    """An image's targets as rows of boxes. A label of -1 is padding."""
+    """An image's targets as boxes with a score of 1 and a crowd flag. A label of -1 is padding."""
     rows = np.asarray(target, "float64")
-    if rows.size and (rows.ndim != 2 or rows.shape[1] != 5):
+    if rows.size and (rows.ndim != 2 or rows.shape[1] not in (5, 6)):
         raise ValueError(
-            "The target of an image must be rows of (label, x1, y1, x2, y2), but its shape is "
-            f"{list(rows.shape)}."
+            "The target of an image must be rows of (label, x1, y1, x2, y2), with a sixth "
+            f"column for crowd regions if it has any, but its shape is {list(rows.shape)}."
         )
-    rows = rows.reshape(-1, 5)
+    rows = np.c_[rows, np.zeros(len(rows))][:, :6] if rows.size else np.zeros((0, 6))
     rows = rows[rows[:, 0] != -1]
     class_ids(rows[:, 0], "The labels of target boxes")
-    if (bad := ~(rows[:, 3:] >= rows[:, 1:3]).all(1)).any():
+    if not np.isin(rows[:, 5], (0, 1)).all():
+        raise ValueError("The sixth column of target boxes must be 1 for a crowd region, else 0.")
+    if (bad := ~(rows[:, 3:5] >= rows[:, 1:3]).all(1)).any():
         raise ValueError(
-            f"A target box must be (label, x1, y1, x2, y2), but {rows[bad][0].tolist()} ends "
+            f"A target box must be (label, x1, y1, x2, y2), but {rows[bad][0, :5].tolist()} ends "
             "before it starts."
         )
     return np.insert(rows, 1, 1, axis=1)
@@ -103,8 +97,8 @@ def _evaluator(objects: list[np.ndarray], boxes: list[np.ndarray]) -> Any:
             "categories": [{"id": label} for label in labels],
             "annotations": [
                 {"id": index, "image_id": image, "category_id": int(label), "score": score}
-                | {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": 1, "iscrowd": 0}
-                for index, (image, label, score, x1, y1, x2, y2) in enumerate(rows, 1)
+                | {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": 1, "iscrowd": int(any(crowd))}
+                for index, (image, label, score, x1, y1, x2, y2, *crowd) in enumerate(rows, 1)
             ],
         }
         with contextlib.redirect_stdout(io.StringIO()):
@@ -116,10 +110,10 @@ def _evaluator(objects: list[np.ndarray], boxes: list[np.ndarray]) -> Any:
 
 def _matches(rows: Rows) -> dict[str, np.ndarray]:
     boxes = rows[rows[:, ACTUAL] == 0]
-    matched = boxes[:, DETAIL].astype("int64") & _BITS[:, None]
+    bits = boxes[:, DETAIL].astype("int64")
     return {
         "dtScores": boxes[:, CONFIDENCE],
-        "dtMatches": matched,
-        "dtIgnore": np.zeros_like(matched),
+        "dtMatches": bits & _BITS[:, None],
+        "dtIgnore": bits & _CROWD * _BITS[:, None],
         "gtIgnore": np.zeros(len(rows) - len(boxes)),
     }

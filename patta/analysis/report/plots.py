@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import base64
 import io
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from .findings import Evaluation, Selection
 from .tables import FIFTHS
-
-if TYPE_CHECKING:
-    from .report import Report
 
 PLAIN, TTA = "#6b7280", "#0072b2"
 
@@ -31,17 +29,17 @@ def _encoded(axes: Any) -> str:
     return base64.b64encode(out.getvalue()).decode()
 
 
-def views(report: Report) -> str:
+def views(report: Evaluation) -> str:
     axes = _axes("view, in the table's order", "score")
-    scores = [100 * view["score"] for view in report.views]
-    axes.axhline(100 * report.baseline, color=PLAIN, linestyle="--", label="plain")
-    axes.axhline(100 * report.score, color=TTA, label="TTA")
+    scores = [report.unit * view["score"] for view in report.views]
+    axes.axhline(report.unit * report.baseline, color=PLAIN, linestyle="--", label="plain")
+    axes.axhline(report.unit * report.score, color=TTA, label="TTA")
     axes.plot(range(1, len(scores) + 1), scores, "o", color="black", label="one view")
     axes.xaxis.get_major_locator().set_params(integer=True)
     return _encoded(axes)
 
 
-def calibration(report: Report) -> str:
+def calibration(report: Evaluation) -> str:
     axes = _axes("confidence", "accuracy")
     axes.plot([0, 100], [0, 100], ":", color="black", label="ideal")
     for bins, name, colour in zip(
@@ -52,8 +50,20 @@ def calibration(report: Report) -> str:
     return _encoded(axes)
 
 
-def fifths(report: Report) -> str:
+def options(tuning: Selection) -> str:
+    axes = _axes("cost an image", "held-out gain")
+    costs = [option.cost for option in tuning.options]
+    gains, low, high = tuning.unit * np.array([(x.gain, *x.interval) for x in tuning.options]).T
+    axes.axhline(0, color=PLAIN, linestyle="--", label="plain")
+    axes.vlines(costs, low, high, color=TTA, alpha=0.4, label=f"{tuning.confidence:.0%} interval")
+    axes.plot(costs, gains, "o-", color=TTA, label="best policy")
+    return _encoded(axes)
+
+
+def fifths(report: Evaluation) -> str:
     axes = _axes("fifth of the images", "plain score")
     for (quality, split), marker in zip(report.sensitivity.items(), "os^D"):
-        axes.plot(FIFTHS, 100 * np.array(split["overall"]["fifths"]), marker=marker, label=quality)
+        axes.plot(
+            FIFTHS, report.unit * np.array(split["overall"]["fifths"]), marker=marker, label=quality
+        )
     return _encoded(axes)

@@ -1,0 +1,79 @@
+"""What `evaluate` and `tune` find, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...wrappers import TTAWrapper
+from .. import sensitivity
+from ..cases import Case
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """`baseline` is the plain model's score and `score` that with TTA, both by `metric`."""
+
+    metric: str
+    unit: float  # Tables show scores times this.
+    images: int
+    groups: int | None  # None if each image counts on its own.
+    ignored: float | None  # The share of the masks' pixels that were not scored.
+    baseline: float
+    score: float
+    interval: tuple[float, float]  # Of the gain.
+    confidence: float
+    verdict: str  # "helps", "hurts" or "cannot tell".
+    passes: float  # For an image, in the mean.
+    cost: float  # The same, with each pass counted by its pixels over the plain view's.
+
+    @property
+    def gain(self) -> float:
+        return self.score - self.baseline
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Comparison):
+    fixed: int  # Images of which TTA gets more right.
+    broken: int
+    baseline_seconds: float  # For an image, in the mean.
+    seconds: float
+    metrics: dict[str, dict[str, float]]
+    classes: list[dict[str, Any]]
+    calibration: dict[str, Any] | None
+    views: list[dict[str, Any]]  # The baseline is first.
+    members: list[dict[str, Any]]  # Of an ensemble.
+    sensitivity: dict[str, Any]
+    cases: list[Case]
+
+    @property
+    def suggestions(self) -> list[dict[str, Any]]:
+        """The few transforms that follow from `sensitivity`, the most promising first."""
+        return sensitivity.suggestions(self.sensitivity)
+
+
+@dataclass(frozen=True)
+class Option:
+    """The best policy within one limit. Its gain is on images that had no say in the search."""
+
+    limit: str  # As the keywords of `tune`, such as "max_cost=2".
+    cost: float
+    gain: float
+    interval: tuple[float, float]
+    views: list[tuple[str, float]]  # Names and weights.
+    members: list[int] | None  # Those of an ensemble that it uses.
+    wrapper: TTAWrapper
+
+
+@dataclass(frozen=True, repr=False)
+class Selection(Comparison):
+    """The scores are of the search, by cross-validation, also when its choice was turned down."""
+
+    folds: int
+    candidates: int
+    left_out: dict[str, str]  # The views that the model cannot take, and why.
+    adopted: bool  # If not, the wrapper is the plain model.
+    views: list[tuple[str, float]]  # Names and weights.
+    members: list[int] | None  # Those of an ensemble that were kept.
+    early_exit: float | None
+    options: list[Option]  # The cheapest first.
