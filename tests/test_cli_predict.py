@@ -283,7 +283,7 @@ def test_a_second_command_in_a_folder_is_refused(saved, monkeypatch):
 def test_another_release_does_not_resume_a_run(saved, monkeypatch):
     photo("in/a.png")
     predict(saved / "Channels", *SEGMENT)
-    monkeypatch.setattr("patta.pipeline.pipeline.__version__", "0.9")
+    monkeypatch.setattr("patta.pipeline.job.__version__", "0.9")
     assert "differs in: patta version." in predict(saved / "Channels", *SEGMENT, status=1).err
 
 

@@ -102,6 +102,7 @@ def test_every_form_of_model_policy_and_image():
         tta.Pipeline(Path(folder), Path("policy.json")),
         tta.Pipeline(tta.load_model(folder), flip),
         tta.Pipeline(folder, "hflip", backend="jit"),
+        tta.Pipeline(paddle.Model(net), "hflip", task="segment", mean=0, std=1),
         tta.Pipeline(net, "hflip", task="segment", mean=0, std=[1, 1, 1]),
     ]:
         rgba = np.dstack([pixels, pixels[..., 0]])
@@ -188,6 +189,13 @@ def test_a_mask_for_each_independent_class():
         assert label == 2
 
 
+def test_a_threshold_is_never_ignored():
+    folder = classifier(constant([0.4, 0.6]), MultiLabelThreshOutput={"threshold": 0.3})
+    close(tta.Pipeline(folder, "none", threshold=0.5)(photo("a.png")).value, [1])
+    with pytest.raises(ValueError, match="exclude each other"):
+        tta.Pipeline(segmenter(SegNet()), "none", threshold=0.3)("a.png")
+
+
 def constant(scores):
     return Of(lambda x: x.mean([1, 2, 3]).unsqueeze(1) * 0 + paddle.to_tensor([scores]))
 
@@ -217,7 +225,7 @@ def test_paddleclas_endings(after, scores, found):
 @pytest.mark.parametrize("merge", ["mean", "max", "vote"])
 def test_nan_is_an_error(merge):
     photo("in/a.png")
-    write("in/black.png", np.zeros((5, 5, 3), "uint8"))
+    write("in/black.png", np.zeros((12, 18, 3), "uint8"))
     folder = segmenter(Of(lambda x: x / x.sum([1, 2, 3], keepdim=True)))
     run = patta(
         "predict", folder, "in", "--tta", "flip", "--merge", merge, "--out", "out", status=1

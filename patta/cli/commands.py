@@ -18,6 +18,7 @@ from ..pipeline.feed import Failures
 from ..pipeline.folders import FolderRun
 from ..pipeline.images import write_image
 from ..pipeline.labelled import Labelled
+from ..pipeline.pipeline import job_of
 from ..pipeline.preprocessing import Normalize
 from ..pipeline.preview import contact_sheet
 from ..pipeline.ranks import Ranks, cores_for_each
@@ -66,7 +67,8 @@ def predict(
     overwrite: bool,
 ) -> None:
     ranks, failures = Ranks.launched(), Printed()
-    run = FolderRun(_pipeline(model, policy, images, results), overlay, ranks, failures)
+    job = job_of(_pipeline(model, policy, images, results))
+    run = FolderRun(job, images.root, overlay, ranks, failures)
     if done := run.write(images.inputs, out, form, overwrite):
         earlier = f", {done.kept} of them from an earlier run" if done.kept else ""
         terminal.say(f"{done.table} has the results for {done.images} image(s){earlier}.")
@@ -83,9 +85,11 @@ def evaluate(
 ) -> None:
     ranks, failures = Ranks.launched(), Printed()
     pipeline = _pipeline(model, policy, images)
-    ranks.agree(pipeline.fingerprint(), "model and options")
+    ranks.agree(job_of(pipeline).fingerprint(), "model and options")
     if out:
-        check_target(out, (".json", ".html"), overwrite, [*pipeline.files, labels.labels])
+        check_target(
+            out, (".json", ".html"), overwrite, [*job_of(pipeline).files, policy, labels.labels]
+        )
     data = pipeline.labelled(images.inputs, labels.labels, reporter=failures, ranks=ranks)
     parts = ranks.gather(measure(pipeline.wrapper, data, **_scoring(labels, data)))
     failures.gather(ranks)
@@ -111,7 +115,7 @@ def tune(
     if Ranks.launched().count > 1:
         raise ValueError("tune runs in one process. Start it without the launcher.")
     pipeline, failures = _pipeline(model, policy, images), Printed()
-    check_target(out, (".json",), overwrite, [*pipeline.files, labels.labels])
+    check_target(out, (".json",), overwrite, [*job_of(pipeline).files, policy, labels.labels])
     data = pipeline.labelled(images.inputs, labels.labels, reporter=failures)
     tuned = api.tune(pipeline.wrapper, data, max_views, **_scoring(labels, data))
     terminal.say(tuned.tuning)
@@ -124,7 +128,7 @@ def export(model: ModelOptions, policy: str, size: str | None, out: Path, overwr
     # The new model takes what the old one takes, so how pixels are normalised does not matter.
     pipeline = _pipeline(model, policy, mean=0, std=1)
     sides = values.size("--size", size) if size else (None, None) if model.any_size else None
-    saved = export_with_config(pipeline, out, sides, overwrite)
+    saved = export_with_config(job_of(pipeline), out, sides, overwrite)
     terminal.say(f"{saved} holds the model and its views. Run it with --tta none.")
 
 

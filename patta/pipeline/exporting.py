@@ -7,30 +7,29 @@ from pathlib import Path
 from ..storing.exporting import export
 from ..support.atomic import replacing
 from . import toolkits
+from .job import Job
 from .members import Layout
-from .pipeline import Pipeline
 
 
 def export_with_config(
-    pipeline: Pipeline, out: Path, size: tuple[int | None, ...] | None, overwrite: bool
+    job: Job, out: Path, size: tuple[int | None, ...] | None, overwrite: bool
 ) -> Path:
     """The new model takes the old one's input, at `size` if that is given."""
-    first, *others = pipeline.members
+    first, *others = job.members
     if any(member.config != first.config for member in others):
         raise ValueError("Models whose configs differ cannot be exported as one.")
-    files = [path for m in pipeline.members for path in (m.saved and m.saved.path, m.config.path)]
-    if out.exists() and any(path and out.samefile(path.parent) for path in files):
+    if out.exists() and any(out.samefile(path.parent) for path in job.files):
         raise ValueError(f"{out} holds the model or its config. Choose another --out.")
     if out.exists() and any(out.iterdir()) and not overwrite:
         raise FileExistsError(f"{out} is not empty. Choose another --out, or pass --overwrite.")
 
-    spec = first.image_spec(pipeline.task.extra_inputs)
+    spec = first.image_spec(job.task.extra_inputs)
     channels, is_last, saved_size = Layout.of(spec, any_size=False)
     sides = size or saved_size
     shape = [spec.shape[0], *((*sides, channels) if is_last else (channels, *sides))]
     # The same prefix, since a PaddleSeg config names the model's files.
     prefix = out / (first.saved.path.name if first.saved else "model")
-    saved = export(pipeline.wrapper, prefix, shape, dtype=spec.dtype)
+    saved = export(job.task.wrapper, prefix, shape, dtype=spec.dtype)
 
     for name in toolkits.FILE_NAMES:  # An earlier model's config must not meet this one.
         (out / name).unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from . import inputs
 from .feed import Failures
 from .images import encode
 from .inputs import Sample
-from .pipeline import Pipeline
+from .job import Job
 from .ranks import Ranks
 from .results import Result
 from .store import Row, Store
@@ -27,24 +27,25 @@ class Summary(NamedTuple):
 
 @dataclass(frozen=True)
 class FolderRun:
-    pipeline: Pipeline
+    job: Job
+    root: Path | None
     overlay: bool
     ranks: Ranks
     failures: Failures
 
     def write(self, given: Sequence[Path], out: Path, form: str, overwrite: bool) -> Summary | None:
         """Only the leading rank gets a summary."""
-        pipeline, ranks = self.pipeline, self.ranks
-        top, samples = inputs.find(given, pipeline.root)
-        folders = pipeline.task.folders(pipeline.uncertainty) + ["overlays"] * self.overlay
-        store = Store(out, {**pipeline.fingerprint(), "input folder": top}, folders)
+        job, ranks = self.job, self.ranks
+        top, samples = inputs.find(given, self.root)
+        folders = job.task.folders() + ["overlays"] * self.overlay
+        store = Store(out, {**job.fingerprint(), "input folder": top}, folders)
         paths = [sample.path for sample in samples]
         with store.held(paths, overwrite) if ranks.leads else nullcontext():
             if ranks.leads:
                 if overwrite and store.has_results():
                     self._require_one_result(samples, out)
                 store.begin(overwrite)
-            chunks = ranks.share(samples, pipeline.feed.batch_size)  # It waits for the leader, too.
+            chunks = ranks.share(samples, job.feed.batch_size)  # It waits for the leader, too.
             if store.differences():
                 raise ValueError(
                     f"All processes need the same model and options, and must share {out}."
@@ -65,7 +66,7 @@ class FolderRun:
     def _require_one_result(self, samples: Sequence[Sample], out: Path) -> None:
         """Old results are only deleted once an image has passed with the new options."""
         for sample in samples:
-            if list(self.pipeline.stream([[sample]], self._written, self.failures)):
+            if list(self.job.stream([[sample]], self._written, self.failures)):
                 return
         raise ValueError(f"No image gives a result, so those in {out} were left as they are.")
 
@@ -81,7 +82,7 @@ class FolderRun:
                 store.add(sample.name, stamps[sample.name], *self._written(sample, result))
 
         with self.failures.progress("Predicting", sum(map(len, todo))) as advance:
-            for _ in self.pipeline.stream(todo, write, self.failures):
+            for _ in self.job.stream(todo, write, self.failures):
                 advance(1)
         return len(stamps) - len(due)
 

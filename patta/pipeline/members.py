@@ -1,14 +1,15 @@
-"""One of a pipeline's models, with its config and the input that it takes."""
+"""A pipeline's models, with their configs and the input that they take."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Callable, NamedTuple, Union
+from typing import Any, Callable, NamedTuple, Union
 
 from ..arrays.sizes import Size
+from ..engine.ensemble import Ensemble
 from ..models.files import SavedModel
 from ..models.interface import ModelLike, adapt
 from ..models.specs import InputSpec
@@ -20,6 +21,7 @@ from .preprocessing import Centre, Fit, Normalize, Numbers
 from .toolkits.config import Config
 from .values import option
 
+Source = Union[Location, ModelLike]
 Sides = Union[int, Sequence[int]]
 
 
@@ -64,24 +66,11 @@ class Member:
     model: ModelLike
     saved: SavedModel | None
     config: Config
-    specs: Sequence[InputSpec]  # As they were saved; none for a live model.
 
-    @classmethod
-    def open(
-        cls,
-        given: Location | ModelLike,
-        load: Callable[[Location], ModelLike],
-        config: Location | None,
-        no_config: bool,
-    ) -> Member:
-        model = load(given) if isinstance(given, (str, os.PathLike)) else given
-        saved = getattr(model, "saved", None)  # All that `load_model` returns have it.
-        found = Config()
-        if config is not None:
-            found = toolkits.read(Path(config))
-        elif saved and not no_config:
-            found = toolkits.find(saved.path.parent)
-        return cls(model, saved, found, saved.program.inputs if saved else adapt(model).input_specs)
+    @property
+    def specs(self) -> Sequence[InputSpec]:
+        """As they were saved; none for a live model."""
+        return self.saved.program.inputs if self.saved else adapt(self.model).input_specs
 
     def image_spec(self, extras: Sequence[str]) -> InputSpec:
         """A live model is taken to want RGB with channels first."""
@@ -111,3 +100,54 @@ class Layout(NamedTuple):
     @property
     def data_format(self) -> str:
         return "NHWC" if self.channels_last else "NCHW"
+
+
+@dataclass(frozen=True)
+class Members:
+    each: Sequence[Member]
+    weights: Sequence[float] | None
+
+    @classmethod
+    def open(
+        cls,
+        given: Source | Sequence[Source],
+        load: Callable[[Location], ModelLike],
+        config: Location | None,
+        no_config: bool,
+    ) -> Members:
+        sources, weights = given if isinstance(given, (list, tuple)) else [given], None
+        if isinstance(given, Ensemble):
+            sources, weights = given.models, given.weights
+        if not sources:
+            raise ValueError("A Pipeline needs at least one model, but the list is empty.")
+        each = []
+        for source in sources:
+            model = load(source) if isinstance(source, (str, os.PathLike)) else source
+            saved = getattr(model, "saved", None)  # All that `load_model` returns have it.
+            found = Config()
+            if config is not None:
+                found = toolkits.read(Path(config))
+            elif saved and not no_config:
+                found = toolkits.find(saved.path.parent)
+            each.append(Member(model, saved, found))
+        return cls(each, weights)
+
+    def __iter__(self) -> Iterator[Member]:
+        return iter(self.each)
+
+    def agreed(self, field: str) -> Any:
+        """What the configs say, of those that say anything."""
+        return _agreed(field.replace("_", " "), [getattr(each.config, field) for each in self])
+
+    def layouts(self, extras: Sequence[str], any_size: bool) -> list[Layout]:
+        found = [Layout.of(member.image_spec(extras), any_size) for member in self]
+        _agreed("number and place of channels", [layout[:2] for layout in found])
+        return found
+
+
+def _agreed(what: str, values: Sequence[object]) -> object:
+    said = [(index, value) for index, value in enumerate(values) if value]
+    for index, value in said:
+        if value != said[0][1]:
+            raise ValueError(f"The members {said[0][0]} and {index} disagree on the {what}.")
+    return said[0][1] if said else None

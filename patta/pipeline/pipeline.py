@@ -3,48 +3,38 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, TypeVar, Union
+from typing import Any, Callable, Union
 
 import numpy as np
 from PIL import Image
 
-from .. import __version__, arrays
-from ..engine.ensemble import Ensemble
-from ..engine.plan import Outcome
-from ..kinds.kind import Output, Pairs
+from ..kinds.kind import Pairs
 from ..merging.merge import MergeMode
 from ..merging.scores import Activation, Threshold
-from ..models.interface import ModelLike
 from ..models.loading import load_model
 from ..policies.policy import PolicyLike
 from ..support import checks
-from ..views.routes import View
-from ..wrappers import TTAWrapper, plan_of
+from ..wrappers import TTAWrapper
 from . import alias_text, inputs
-from .feed import Chunks, Feed, Item, Reporter, batches
+from .feed import Feed, Reporter
 from .images import InMemory, Location
 from .inputs import Locations, Sample
+from .job import Job
 from .labelled import Labelled
-from .members import Layout, Member, Overrides, Sides, as_size
-from .prepared import Prepared
+from .members import Members, Overrides, Sides, Source, as_size
 from .preprocessing import Centre, Numbers
 from .ranks import Ranks
 from .results import Labelling, Result
 from .values import MAX_PIXELS
-from .wrapping import Tiling, Wrapping, check_options, complete, were_given
+from .wrapping import Tiling, Wrapping, check_options, fit_members
 
-Source = Union[Location, ModelLike]
 Input = Union[Location, InMemory]
-Made = TypeVar("Made")
 
 
 class Pipeline:
@@ -127,66 +117,58 @@ class Pipeline:
     ) -> None:
         runtime: dict[str, Any] = {"device": device, "threads": threads, "precision": precision}
         load = partial(load_model, backend=backend, check_shape=not any_size, **runtime)
-        given, weights = _listed(model)
-        self.members = [Member.open(each, load, config, no_config) for each in given]
-        self.uncertainty, self.root = uncertainty, None if root is None else Path(root)
-        self._policy_file = Path(str(transforms)) if alias_text.is_file(transforms) else None
-        configs = [member.config for member in self.members]
-
+        members = Members.open(model, load, config, no_config)
         wrapping = Wrapping(
             merge, activation, flip_pairs, early_exit, scaled, multi_label, threshold, output_index,
             pad_to_multiple,
         )  # fmt: skip
-        said = task or _shared("task", [each.task for each in configs])
-        self.wrapper, task_type = wrapping.build(self.members[0].model, transforms, said)
-        layouts = [Layout.of(m.image_spec(task_type.extra_inputs), any_size) for m in self.members]
-        _shared("number and place of channels", [layout[:2] for layout in layouts])
-        complete(self.wrapper, configs, layouts[0])
-        plan = plan_of(self.wrapper)
-        self.task = task_type(
-            plan.kinds[0],
-            _names(class_names) or _shared("class names", [c.class_names for c in configs]) or (),
-            checks.whole("top_k", top_k),
-            checks.number("min_score", min_score, 0, 1),
-            _total(self.wrapper),
-        )
-        for member in self.members if isinstance(self.wrapper.outputs, Output) else ():
-            self.task.check_outputs(member.saved.program.output_count if member.saved else 1)
+        wrapper, task_type = wrapping.build(members, transforms, task)
+        layouts = members.layouts(task_type.extra_inputs, any_size)
+        wrapper.data_format = layouts[0].data_format
 
         overrides = Overrides(mean, std, resize, resize_short, crop, bgr, tile is not None)
-        steps = [overrides.steps(each, layouts[0].channels) for each in configs]
+        steps = [overrides.steps(member.config, layouts[0].channels) for member in members]
         crops = any(isinstance(step, Centre) for step in itertools.chain(*steps))
-        check_options(
-            task_type, were_given({"tile": tile, "crop": crops, "uncertainty": uncertainty})
-        )
+        check_options(task_type, {"tile": tile, "crop": crops, "uncertainty": uncertainty})
         tiling = None if tile is None else Tiling(as_size("tile", tile), overlap)
-        models = [
-            tiling.around(member.model, layout, self.wrapper) if tiling else member.model
-            for member, layout in zip(self.members, layouts)
-        ]
-        # Steps that all members share run in the reading threads, and others inside the wrapper.
-        shared = steps[0] if len(set(steps)) == 1 else ()
-        for index, member in enumerate(self.members):
-            if not shared or (task_type.extra_inputs and not member.specs):
-                models[index] = Prepared(models[index], () if shared else steps[index])
-        if models != [self.wrapper.model]:
-            self.wrapper.model = Ensemble(models, weights=weights) if models[1:] else models[0]
-        is_shown = shared and not tiling and any(not look.view.steps for look in plan.looks)
-        self.feed = Feed(
-            View(shared, "preprocessing"),
-            layouts[0] if is_shown else layouts[0]._replace(size=(None, None)),
-            task_type.extra_inputs,
-            checks.whole("max_pixels", max_pixels),
-            checks.whole("batch_size", batch_size),
+        extras = task_type.extra_inputs
+        preprocessing, layout = fit_members(wrapper, members, layouts, steps, tiling, bool(extras))
+
+        own_task = task_type(
+            wrapper,
+            _names(class_names) or members.agreed("class_names") or (),
+            checks.whole("top_k", top_k),
+            checks.number("min_score", min_score, 0, 1),
+            uncertainty,
         )
-        self._settings = {
-            "policy": self._policy_file.read_bytes() if self._policy_file else transforms,
-            "options": (task_type.name, wrapping, tiling, any_size, precision, weights),
-            "config": [(each.pad_to_multiple, each.kind_options) for each in configs],
+        limits = checks.whole("max_pixels", max_pixels), checks.whole("batch_size", batch_size)
+        feed = Feed(preprocessing, layout, extras, *limits)
+        is_file = alias_text.is_file(transforms)
+        settings = {
+            "policy": Path(str(transforms)).read_bytes() if is_file else transforms,
+            "options": (task_type.name, wrapping, tiling, any_size, precision),
+            "config": [(m.config.pad_to_multiple, m.config.kind_options) for m in members],
             "preprocessing": steps,
-            "class names": self.task.class_names,
+            "class names": own_task.class_names,
             "outputs": (uncertainty, top_k, min_score),
         }
+        self._job = Job(members.each, own_task, feed, settings)
+        self._root = None if root is None else Path(root)
+
+    @property
+    def wrapper(self) -> TTAWrapper:
+        """What runs on the preprocessed images."""
+        return self._job.task.wrapper
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """By class id; empty if neither the config nor the options name them."""
+        return self._job.task.class_names
+
+    @property
+    def tuning(self) -> Any:
+        """How the views were judged, if `tune` chose them."""
+        return self.wrapper.tuning
 
     def __call__(self, image: Input) -> Result:
         """The result for a file, a Pillow image or an `[H, W, C]` RGB array of integers."""
@@ -194,7 +176,7 @@ class Pipeline:
             sample = Sample(os.path.abspath(image), "", "")
         else:
             sample = Sample("", "The image", "", pixels=image)
-        (result,) = self.stream([[sample]], lambda _, result: result, Reporter())
+        (result,) = self._job.stream([[sample]], lambda _, result: result, Reporter())
         return result
 
     def map(
@@ -209,8 +191,8 @@ class Pipeline:
         fails raises an error, unless `on_error` is there to be called with its name and the error.
         """
         samples = self._samples(inputs)
-        chunks = iter(lambda: list(itertools.islice(samples, self.feed.batch_size)), [])
-        return self.stream(chunks, lambda _, result: result, Reporter(on_error))
+        chunks = iter(lambda: list(itertools.islice(samples, self._job.feed.batch_size)), [])
+        return self._job.stream(chunks, lambda _, result: result, Reporter(on_error))
 
     def _samples(self, given: Input | Iterable[Input]) -> Iterator[Sample]:
         is_one = isinstance(given, (str, os.PathLike, Image.Image))
@@ -218,44 +200,12 @@ class Pipeline:
         many: Any = [given] if is_one else given
         for index, each in enumerate(many):
             if not isinstance(each, (str, os.PathLike)):
-                yield Sample("", f"Image {index}", "", pixels=each)
+                # A copy, since a video reader may fill the same buffer with its next frame.
+                yield Sample("", f"Image {index}", "", pixels=copy.copy(each))
             elif os.path.exists(each):
-                yield from inputs.find([Path(each)], self.root)[1]
+                yield from inputs.find([Path(each)], self._root)[1]
             else:
                 yield Sample(os.path.abspath(each), "", "")
-
-    def stream(
-        self, chunks: Chunks, finish: Callable[[Sample, Result], Made], reporter: Reporter
-    ) -> Iterator[Made]:
-        """While the model runs on one batch, the last is finished and the next is read."""
-
-        def work(item: Item, outcome: Outcome, row: int) -> Made:
-            return finish(item.sample, self.task.result(item, outcome, row))
-
-        def collect(jobs: list[tuple[Item, Future[Made]]]) -> Iterator[Made]:
-            for item, job in jobs:
-                if isinstance(error := job.exception(), ValueError):
-                    reporter.failed(item.sample, error)
-                else:
-                    yield job.result()
-
-        with ThreadPoolExecutor(self.feed.batch_size) as pool:
-            jobs: list[tuple[Item, Future[Made]]] = []
-            for batch in batches(chunks, self.feed.load, reporter):
-                try:
-                    outcome = self._outcome(batch)
-                except ValueError as error:  # Such as a size that the model does not take.
-                    for item in batch:
-                        reporter.failed(item.sample, error)
-                    continue
-                yield from collect(jobs)
-                jobs = [(x, pool.submit(work, x, outcome, row)) for row, x in enumerate(batch)]
-            yield from collect(jobs)
-
-    def _outcome(self, batch: Sequence[Item]) -> Outcome:
-        x, extras = self.feed.arguments(batch)
-        (found,) = plan_of(self.wrapper).outcomes(x, (), extras, measured=self.uncertainty)
-        return Outcome._make(arrays.to_numpy(x) if arrays.is_array(x) else x for x in found)
 
     def labelled(
         self,
@@ -267,75 +217,22 @@ class Pipeline:
     ) -> Labelled:
         """The batches that `evaluate` and `tune` read, from what the command takes."""
         paths = inputs.as_paths(images)
-        _, samples = inputs.find(paths, self.root)
-        count = partial(self._count_classes, samples)
+        _, samples = inputs.find(paths, self._root)
+        count = partial(self._job.count_classes, samples)
         given = Labelling(samples, paths, None if labels is None else Path(labels), count)
-        samples, names = self.task.labelled(given)
-        chunks = (ranks or Ranks()).share(samples, self.feed.batch_size)
-        return Labelled(self.feed, self.task, chunks, names, reporter or Reporter())
-
-    def _count_classes(self, samples: Sequence[Sample]) -> int | None:
-        """From the first image that can be read; None if the model returns class ids."""
-        for sample in samples:
-            with suppress(Exception):  # The pass itself names the images that fail.
-                item = self.feed.load(sample)
-                break
-        else:
-            return None
-        scores = self._outcome([item]).value
-        return max(scores.shape[-1], 2) if arrays.is_float(scores) else None
+        samples, names = self._job.task.labelled(given)
+        chunks = (ranks or Ranks()).share(samples, self._job.feed.batch_size)
+        return Labelled(self._job.feed, self._job.task, chunks, names, reporter or Reporter())
 
     def with_wrapper(self, wrapper: TTAWrapper) -> Pipeline:
         """A copy that runs another wrapper of the same model, such as a tuned one."""
         other = copy.copy(self)
-        other.wrapper, other.task = wrapper, replace(self.task, total=_total(wrapper))
+        other._job = replace(self._job, task=replace(self._job.task, wrapper=wrapper))
         return other
 
-    @property
-    def tuning(self) -> object:
-        """How the views were judged, if `tune` chose them."""
-        return self.wrapper.tuning
 
-    @property
-    def files(self) -> list[Path | None]:
-        """Those that it was made from."""
-        programs = [member.saved.path for member in self.members if member.saved]
-        return [*programs, *(member.config.path for member in self.members), self._policy_file]
-
-    def fingerprint(self) -> dict[str, str]:
-        """Digests of all that the command's results depend on, but for images and hardware."""
-        saved = [member.saved for member in self.members if member.saved]
-        parts = {name: [repr(value).encode()] for name, value in self._settings.items()}
-        parts["model"] = [part for each in saved for part in (each.content, each.weights)]
-        digests = {
-            name: " ".join(hashlib.sha256(x).hexdigest() for x in parts[name]) for name in parts
-        }
-        return {"patta version": __version__, **digests}
-
-
-def _listed(model: Source | Sequence[Source]) -> tuple[Sequence[Source], Sequence[float] | None]:
-    """The members and their weights."""
-    if isinstance(model, Ensemble):
-        return model.models, model.weights
-    if not isinstance(model, (list, tuple)):
-        return [model], None
-    if not model:
-        raise ValueError("A Pipeline needs at least one model, but the list is empty.")
-    return model, None
-
-
-def _shared(what: str, values: Sequence[Made]) -> Made | None:
-    """What the members say, of those that say anything."""
-    said = [(index, value) for index, value in enumerate(values) if value]
-    for index, value in said:
-        if value != said[0][1]:
-            raise ValueError(f"The members {said[0][0]} and {index} disagree on the {what}.")
-    return said[0][1] if said else None
-
-
-def _total(wrapper: TTAWrapper) -> float:
-    plan = plan_of(wrapper)
-    return sum(look.weight for look in plan.looks) if plan.kinds[0].merge_mode == "sum" else 1
+def job_of(pipeline: Pipeline) -> Job:
+    return pipeline._job
 
 
 def _names(given: Sequence[str] | Location | None) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, ClassVar, Generic, NamedTuple, Optional, TypeVar, cast
 
@@ -11,11 +12,14 @@ import numpy as np
 
 from ..engine.plan import Outcome
 from ..kinds.kind import Bound, Output
+from ..merging.scores import Classes
 from ..views.routes import Route
+from ..wrappers import TTAWrapper, plan_of
 from .feed import Item
 from .images import Location, write_image
 from .inputs import Sample
 from .store import Row
+from .values import option
 
 Reader = TypeVar("Reader", bound=Bound[Any])
 Values = tuple[np.ndarray, Optional[np.ndarray]]  # A result's value and its scores.
@@ -77,13 +81,24 @@ class Task(Generic[Reader]):
     extra_inputs: ClassVar[tuple[str, ...]] = ()  # That its models may take beside the image.
     needs_flip_pairs: ClassVar[bool] = False  # Whether a mirrored view is wrong without them.
 
-    kind: Output
+    wrapper: TTAWrapper
     class_names: tuple[str, ...]
     top_k: int
     min_score: float
-    total: float = 1  # What a merged probability of 1 comes to, which is more under "sum".
+    uncertainty: bool
 
-    def check_outputs(self, count: int) -> None:
+    @cached_property
+    def kind(self) -> Any:
+        return plan_of(self.wrapper).kinds[0]
+
+    @cached_property
+    def total(self) -> float:
+        """What a probability of 1 comes to once it is merged."""
+        weights = (look.weight for look in plan_of(self.wrapper).looks)
+        return sum(weights) if self.kind.merge_mode == "sum" else 1
+
+    @classmethod
+    def check_outputs(cls, count: int) -> None:
         """Raise if a model with so many outputs must be told which to use."""
 
     def result(self, item: Item, outcome: Outcome, row: int) -> Result:
@@ -115,7 +130,7 @@ class Task(Generic[Reader]):
     def draw(self, result: Result) -> np.ndarray:
         raise NotImplementedError
 
-    def folders(self, uncertainty: bool) -> list[str]:
+    def folders(self) -> list[str]:
         """Where the files of `written` go."""
         return []
 
@@ -131,9 +146,13 @@ class Task(Generic[Reader]):
         """A sample's label in the terms of the wrapper's result, or None if it has no such."""
         raise NotImplementedError
 
-    def as_mean(self, x: np.ndarray) -> np.ndarray:
-        """Thresholds are for probabilities, not for their sum."""
-        return x if self.total == 1 else x / self.total
+    def decide(self, x: np.ndarray, classes: Classes) -> np.ndarray:
+        if not classes.independent and classes.threshold != 0.5:
+            raise ValueError(
+                f"The model's classes exclude each other, so {option('threshold')} has no meaning. "
+                f"If they do not, say so with {option('multi_label')}."
+            )
+        return classes.decide(x if self.total == 1 else x / self.total)
 
     def named(self, label: int | None) -> Row:
         """The columns for a class. None gives blanks, for an image in which nothing is found."""

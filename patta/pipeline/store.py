@@ -26,7 +26,7 @@ Row = dict[str, Union[str, float, None]]
 
 
 def check_target(
-    path: Path, suffixes: tuple[str, ...], overwrite: bool, inputs: Iterable[Path | None]
+    path: Path, suffixes: tuple[str, ...], overwrite: bool, inputs: Iterable[Path | str | None]
 ) -> None:
     """Refuse a file to write before the work for it is done."""
     if path.suffix.lower() not in suffixes or path.is_dir():

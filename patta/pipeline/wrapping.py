@@ -8,9 +8,10 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, cast
 
 from ..arrays.sizes import Size
+from ..engine.ensemble import Ensemble
 from ..engine.tiling import Tiled
-from ..kinds.kind import Output, Pairs
-from ..kinds.outputs import Kinds, Outputs
+from ..kinds.kind import Pairs
+from ..kinds.outputs import Outputs
 from ..merging.merge import MergeMode
 from ..merging.scores import Activation, Threshold
 from ..models.interface import ModelLike
@@ -18,13 +19,15 @@ from ..policies.policy import PolicyLike
 from ..storing.policy_files import load_policy
 from ..support import checks
 from ..transforms import Resize
+from ..views.routes import View
+from ..views.steps import Step
 from ..wrappers import TTAWrapper, plan_of
 from . import alias_text
 from .images import Location
-from .members import Layout
+from .members import Layout, Members
+from .prepared import Prepared
 from .results import Task
 from .tasks import TASKS
-from .toolkits.config import Config
 from .values import option
 
 
@@ -42,11 +45,27 @@ class Wrapping(NamedTuple):
     pad_to_multiple: int | None
 
     def build(
+        self, members: Members, transforms: PolicyLike | Location, name: str | None
+    ) -> tuple[TTAWrapper, type[Task]]:
+        """A wrapper of the first member. What the configs say holds under any policy."""
+        name = name or members.agreed("task")
+        wrapper, task = self._as_given(members.each[0].model, transforms, name)
+        multiples = (member.config.pad_to_multiple for member in members)
+        wrapper.pad_to_multiple = math.lcm(wrapper.pad_to_multiple, *multiples)
+        outputs = Outputs.of(wrapper.outputs)
+        (kind,), said = outputs.kinds, dict(members.agreed("kind_options") or ())
+        own = {*kind.options(), *_given(self._asdict())}
+        added = {key: x for key, x in said.items() if key in task.options and key not in own}
+        wrapper.outputs = outputs.arrange([replace(kind, **added)])
+        for member in members if outputs.keys == [None] else ():
+            task.check_outputs(member.saved.program.output_count if member.saved else 1)
+        return wrapper, task
+
+    def _as_given(
         self, model: ModelLike, transforms: PolicyLike | Location, name: str | None
     ) -> tuple[TTAWrapper, type[Task]]:
-        """`name` is the task's, if the user or a config has said it."""
         task = None if name is None else TASKS[checks.choice("task", name, TASKS)]
-        given = were_given(self._asdict())
+        given = _given(self._asdict())
         if alias_text.is_file(transforms):
             for key in given:
                 raise ValueError(f"Leave out {option(key)}: the file {transforms} settles it.")
@@ -74,12 +93,12 @@ class Wrapping(NamedTuple):
         return wrapper, task
 
 
-def were_given(options: dict[str, Any]) -> dict[str, Any]:
+def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {key: x for key, x in options.items() if x is not None and x is not False}
 
 
-def check_options(task: type[Task], given: dict[str, Any]) -> None:
-    for key in given:
+def check_options(task: type[Task], options: dict[str, Any]) -> None:
+    for key in _given(options):
         if key not in task.options and any(key in other.options for other in TASKS.values()):
             raise ValueError(f"{option(key)} does not apply to the task {task.name}.")
 
@@ -97,20 +116,6 @@ def _from_file(
     return wrapper, said or tasks[0]
 
 
-def _with_kind(outputs: Kinds, kind: Output) -> Kinds:
-    return Outputs.of(outputs).arrange([kind])
-
-
-def complete(wrapper: TTAWrapper, configs: Sequence[Config], layout: Layout) -> None:
-    """Add what the models' files say, which holds under any policy."""
-    multiples = (config.pad_to_multiple for config in configs)
-    wrapper.pad_to_multiple = math.lcm(wrapper.pad_to_multiple, *multiples)
-    wrapper.data_format = layout.data_format
-    (kind,) = Outputs.of(wrapper.outputs).kinds
-    said = {key: x for key, x in configs[0].kind_options if key in vars(kind)}
-    wrapper.outputs = _with_kind(wrapper.outputs, replace(kind, **{**said, **kind.options()}))
-
-
 @dataclass(frozen=True)
 class Tiling:
     tile: Size
@@ -120,11 +125,36 @@ class Tiling:
         """Each tile is resized to the size that the model was saved for, and padded if need be."""
         size = tuple(saved or side for saved, side in zip(layout.size, self.tile))
         if size != self.tile or wrapper.pad_to_multiple > 1:
+            outputs = Outputs.of(wrapper.outputs)
             model = TTAWrapper(
                 model,
                 [] if size == self.tile else Resize([size], interpolation="linear"),
-                _with_kind(wrapper.outputs, Outputs.of(wrapper.outputs).kinds[0].unactivated()),
+                outputs.arrange([outputs.kinds[0].unactivated()]),
                 pad_to_multiple=wrapper.pad_to_multiple,
                 data_format=layout.data_format,
             )
         return Tiled(model, self.tile, self.overlap, data_format=layout.data_format)
+
+
+def fit_members(
+    wrapper: TTAWrapper,
+    members: Members,
+    layouts: Sequence[Layout],
+    steps: Sequence[tuple[Step, ...]],
+    tiling: Tiling | None,
+    has_extras: bool,
+) -> tuple[View, Layout]:
+    """Put all members in the wrapper. Gives the preprocessing before it, and what that must give.
+
+    Steps that all members share run in the reading threads, and others inside the wrapper.
+    """
+    shared, models = steps[0] if len(set(steps)) == 1 else (), []
+    for member, layout, own in zip(members, layouts, steps):
+        model = tiling.around(member.model, layout, wrapper) if tiling else member.model
+        is_ready = shared and (member.specs or not has_extras)
+        models.append(model if is_ready else Prepared(model, () if shared else own))
+    if len(models) > 1 or models[0] is not members.each[0].model:
+        wrapper.model = Ensemble(models, weights=members.weights) if models[1:] else models[0]
+    is_shown = shared and not tiling and any(not x.view.steps for x in plan_of(wrapper).looks)
+    layout = layouts[0] if is_shown else layouts[0]._replace(size=(None, None))
+    return View(shared, "preprocessing"), layout

@@ -39,7 +39,7 @@ class Classify(Task[BoundLabel]):
                 f"The model has {max(len(scores), 2)} classes, but {len(self.class_names)} have "
                 "names."
             )
-        chosen = bound.classes.decide(self.as_mean(scores[None]))
+        chosen = self.decide(scores[None], bound.classes)
         if bound.classes.independent and len(scores) > 1:
             return np.flatnonzero(chosen), scores
         return chosen.astype("int64").reshape(()), scores

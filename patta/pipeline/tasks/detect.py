@@ -27,7 +27,8 @@ class Detect(Task[BoundBoxes]):
     options = ("tile",)
     extra_inputs = EXTRA_INPUTS
 
-    def check_outputs(self, count: int) -> None:
+    @classmethod
+    def check_outputs(cls, count: int) -> None:
         if count > 2:
             raise ValueError(
                 f"The model has {count} outputs, but a detector's are boxes and their count. "

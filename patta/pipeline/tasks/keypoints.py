@@ -21,7 +21,6 @@ class Locate(Task[BoundKeypoints]):
     name, kind_type = "keypoints", Keypoints
     options = ("scaled", "uncertainty")
     needs_flip_pairs = True
-    kind: Keypoints
 
     def read(self, x: np.ndarray, bound: BoundKeypoints, item: Item) -> Values:
         points = x.reshape(-1, x.shape[-1])

@@ -29,7 +29,7 @@ class Segment(Task[BoundMask]):
                     "A model that returns integers must give one map of ids in 0..65535."
                 )
             return _compact(x[0, 0]), None
-        chosen = bound.classes.decide(self.as_mean(x))[0]
+        chosen = self.decide(x, bound.classes)[0]
         return _compact(chosen[0] if len(chosen) == 1 else chosen), x[0]
 
     def restore_measure(self, x: np.ndarray, bound: BoundMask, route: Route) -> np.ndarray:
@@ -47,8 +47,8 @@ class Segment(Task[BoundMask]):
             ids = (ids * np.arange(1, len(ids) + 1, dtype="uint16")[:, None, None]).max(0)
         return pictures.with_mask(result.image, ids)
 
-    def folders(self, uncertainty: bool) -> list[str]:
-        return ["masks", "uncertainty"] if uncertainty else ["masks"]
+    def folders(self) -> list[str]:
+        return ["masks", "uncertainty"] if self.uncertainty else ["masks"]
 
     def written(self, result: Result, stem: str) -> tuple[list[Row], dict[str, bytes]]:
         masks = {f"masks/{stem}.png": result.value}
