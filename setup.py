@@ -38,7 +38,14 @@ setup(
         # Paddle imports setuptools without declaring it.
         "cpu": ["paddlepaddle>=2.6.2", "setuptools"],
         "gpu": ["paddlepaddle-gpu>=2.6.2", "setuptools"],
-        "test": ["pytest", "hypothesis", "albumentations", "ensemble-boxes", "scikit-learn", "tifffile"],
+        "test": [
+            "pytest",
+            "hypothesis",
+            "albumentations",
+            "ensemble-boxes",
+            "scikit-learn",
+            "tifffile",
+        ],
         "examples": ["huggingface-hub", "safetensors", "scikit-image"],
     },
 )

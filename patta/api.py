@@ -8,9 +8,13 @@ from .engine.ensemble import Ensemble
 from .engine.tiling import Tiled
 from .kinds.boxes import Boxes
 from .kinds.heatmap import Heatmap
+from .kinds.image import Image
+from .kinds.instances import Instances
 from .kinds.keypoints import Keypoints
 from .kinds.label import Label
 from .kinds.mask import Mask
+from .kinds.rotated_boxes import RotatedBoxes
+from .kinds.vectors import Vectors
 from .merging.confidence import Prediction
 from .models.calls import PerSample, Spatial
 from .models.live import accelerate
@@ -36,6 +40,8 @@ __all__ = [
     "DetectionTTAWrapper",
     "Ensemble",
     "Heatmap",
+    "Image",
+    "Instances",
     "Keypoints",
     "KeypointsTTAWrapper",
     "Label",
@@ -47,10 +53,12 @@ __all__ = [
     "RandomViews",
     "Report",
     "Result",
+    "RotatedBoxes",
     "SegmentationTTAWrapper",
     "Spatial",
     "TTAWrapper",
     "Tiled",
+    "Vectors",
     "Views",
     "accelerate",
     "aliases",

@@ -311,7 +311,8 @@ class DetectionTTAWrapper(TTAWrapper):
     """For a detector; see `Boxes`. It returns one `[N, 6]` NumPy array per image, best box first.
 
     `output_boxes_key` picks one of the model's outputs, and makes the result `{key: value}`.
-    Boxes of different views that overlap by more than `iou_threshold` become one.
+    Boxes of different views that overlap by more than `iou_threshold` become one, and those
+    below `min_score` are left out before that.
     `flip_pairs` are the classes that a mirror swaps.
     The other options are those of `TTAWrapper`.
     """
@@ -325,6 +326,7 @@ class DetectionTTAWrapper(TTAWrapper):
         *,
         flip_pairs: Pairs | None = None,
         iou_threshold: float = 0.55,
+        min_score: float = 0,
         weights: Iterable[float] | None = None,
         activation: Activation = None,
         early_exit: bool | float = False,
@@ -333,7 +335,7 @@ class DetectionTTAWrapper(TTAWrapper):
         max_batch: int | None = None,
         differentiable: bool = False,
     ) -> None:
-        kind = Boxes(flip_pairs=flip_pairs, iou_threshold=iou_threshold)
+        kind = Boxes(flip_pairs=flip_pairs, iou_threshold=iou_threshold, min_score=min_score)
         super().__init__(
             model,
             transforms,

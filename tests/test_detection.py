@@ -226,9 +226,11 @@ def test_the_plain_view_is_called_as_paddle_detections_deploy_code_calls_it():
         return [[]]
 
     x = noise(1, 1, 20, 40)
-    Detect(noting, FLIP, pad_to_multiple=32)(x, np.float32([[20, 40]]), np.float32([[2, 4]]))
+    Detect(noting, tta.Transpose(), pad_to_multiple=32)(
+        x, np.float32([[20, 40]]), np.float32([[2, 4]])
+    )
     close(calls[0][0], np.pad(x, [(0, 0), (0, 0), (0, 12), (0, 24)]))
-    assert [call[1:] for call in calls] == [([[20, 40]], [[2, 4]]), ([[20, 40]], [[1, 1]])]
+    assert [call[1:] for call in calls] == [([[20, 40]], [[2, 4]]), ([[40, 20]], [[1, 1]])]
 
 
 class WithoutImShape(paddle.nn.Layer):
@@ -257,3 +259,8 @@ def test_a_mask_for_each_object_is_no_mask():
 
     with pytest.raises(ValueError, match="A mask for each object"):
         tta.TTAWrapper(mask_rcnn, FLIP, [tta.Boxes(), None, tta.Mask()])(noise(1, 1, 8, 8))
+
+
+def test_a_score_floor_applies_before_fusion():
+    model = replay([[0, 0.8, 1, 1, 3, 3], [1, 0.1, 1, 1, 3, 3]], [0, 0.2, 1, 1, 3, 3.5])
+    close(Detect(model, tta.Add([1]), min_score=0.3)(noise(1, 1, 8, 8))[0], [[0, 0.4, 1, 1, 3, 3]])

@@ -43,9 +43,13 @@ def support_table():
         "Mask": (tta.Mask(), identity),
         "Heatmap": (tta.Heatmap(), identity),
         "Keypoints": (tta.Keypoints(), lambda x: np.ones((1, 1, x.ndim - 2))),
+        "Image": (tta.Image(), identity),
+        "Vectors": (tta.Vectors(), lambda x: x[:, : x.ndim - 2]),
         "Boxes": (tta.Boxes(), lambda x: [[]]),
+        "Instances": (tta.Instances(), lambda x: [([], [])]),
+        "RotatedBoxes": (tta.RotatedBoxes(), lambda x: [[]]),
     }
-    rows = [["Transform", *columns, "Volumes"], ["---"] * 7]
+    rows = [["Transform", *columns, "Volumes"], ["---"] * (len(columns) + 2)]
     for name in tta.transforms.__all__:
         found = [any(works(name, *pair, rank) for rank in (2, 3)) for pair in columns.values()]
         found.append(works(name, *columns["Mask"], 3))

@@ -76,6 +76,8 @@ def test_transforms_come_back_the_same(transform, tmp_path):
         ([tta.Heatmap(shift=0.5, flip_pairs=[(0, 1)])], {}),
         ([tta.Mask(multi_label=True, threshold=[0.2, 1], channels_last=False), None], {}),
         (tta.Keypoints(scaled=1), {}),
+        ([tta.Image(channels_last=True), tta.Vectors(channels=[2, 1], unit=True)], {}),
+        ({"a": tta.Instances(min_score=0.1), "b": tta.RotatedBoxes(merge_mode="nms")}, {}),
         (tta.Boxes(), {"merge_mode": "nms"}),
     ],
 )

@@ -41,7 +41,7 @@ class Engine:
     ) -> None:
         """With no `outputs`, the model's first answer shows what they are."""
         for kind in outputs.kinds if outputs else ():
-            call = kind.prepare(call, members[0])
+            call, max_batch = kind.prepare(call, members[0]), max_batch or kind.max_batch
         self.members, self.call, self.max_batch = members, call, max_batch
         self.bounds = []
         self._described: dict[int, tuple[int, str]] = {}  # By output: the first member's say.

@@ -12,12 +12,11 @@ from ..support import checks
 from ..views.geometry import inside
 from ..views.routes import WHOLLY_SEEN, Route, Undone
 from .kind import Answer, Context
-from .mask import BoundScoreMap
-from .scored import Scored
+from .mask import BoundScoreMap, ScoreMap
 
 
 @dataclass(frozen=True, repr=False)
-class Heatmap(Scored):
+class Heatmap(ScoreMap):
     """One map per keypoint, `[B, K, H, W]`.
 
     A model that puts pixel x at cell `x / stride` is off by most of a cell once flipped back.
@@ -26,8 +25,6 @@ class Heatmap(Scored):
     """
 
     shift: bool | float = False
-
-    is_map = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,8 +67,6 @@ class BoundHeatmap(BoundScoreMap[Heatmap]):
         strides = [sizes.at_least(sizes.nearest(p / c), 1) for p, c in zip(route.trail[0], cells)]
         shift = self.kind.shift
         lead = tuple((s - 1) / 2 if shift is True else s * shift / 2 for s in strides)
-        start, end = tuple(0 * side for side in lead), lead
-        for step, frames in route.way_back():
-            if step.linear:
-                start, end = step.undo_points(start, frames), step.undo_points(end, frames)
-        return [(plain - (b - a)) / s for plain, a, b, s in zip(lead, start, end, strides)]
+        return [
+            (plain - moved) / s for plain, moved, s in zip(lead, route.undo_offset(lead), strides)
+        ]

@@ -72,6 +72,11 @@ class Answer(NamedTuple):
     def selected(self) -> Any:
         return bare(select(self.output, self.key))
 
+    @property
+    def ending(self) -> Ending | None:
+        item = select(self.output, self.key)
+        return item.ending if isinstance(item, Ended) else None
+
 
 class Context(NamedTuple):
     """What a kind is bound to."""
@@ -112,6 +117,7 @@ class Output:
     takes_function: ClassVar[bool] = True  # As its merge mode.
     of_whole_image: ClassVar[bool] = False  # Whether any one view gives a complete answer.
     is_map: ClassVar[bool] = False  # Whether it has a value for each pixel, at some stride.
+    max_batch: ClassVar[int | None] = None  # The default, if the kind has one of its own.
     padding: ClassVar[float | None] = None  # What pads its views. None repeats the edge.
 
     def __post_init__(self) -> None:

@@ -2,13 +2,39 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import TypeVar
+
 from .. import arrays
 from ..arrays import Array, sizes
 from ..arrays.sizes import Size
 from ..merging.mosaic import Grid, Mosaic, strides
 from ..models.endings import Ending
 from ..views.routes import Route, Undone
-from .kind import Answer, Bound, Context, Kind
+from .kind import Answer, Bound, Context, Output
+
+
+@dataclass(frozen=True, repr=False)
+class Map(Output):
+    """The base of the kinds that have a value for each pixel.
+
+    `channels_last` says where the channels lie. Unless it is given, that is read from a saved
+    model's graph, or else is as in the image.
+    """
+
+    channels_last: bool | None = None
+
+    is_map = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(channels_last=None if self.channels_last is None else bool(self.channels_last))
+
+    def channels_first(self, x: Array) -> Array:
+        return arrays.move_axis(x, -1, 1) if self.channels_last and x.ndim > 3 else x
+
+
+Kind = TypeVar("Kind", bound=Map)
 
 
 class BoundMap(Bound[Kind]):
@@ -19,12 +45,8 @@ class BoundMap(Bound[Kind]):
         self.canvas = context.canvas  # The size of every undone map.
         self.class_axis: int | None = None  # Where the model has it; 0 if it has none.
 
-    def says_channels_last(self) -> bool | None:
-        """The layout, if the user has named it."""
-        return None
-
     def read(self, answer: Answer) -> Array:
-        return self.arrange(super().read(answer), answer, None)
+        return self.arrange(super().read(answer), answer, answer.ending)
 
     def arrange(self, x: Array, answer: Answer, ending: Ending | None) -> Array:
         rank, name = len(self.context.size), type(self.kind).__name__
@@ -44,8 +66,8 @@ class BoundMap(Bound[Kind]):
         return x[:, None] if axis == 0 else arrays.move_axis(x, -1, 1) if axis == -1 else x
 
     def _is_last(self, ndim: int, answer: Answer, ending: Ending | None) -> bool:
-        if (said := self.says_channels_last()) is not None:
-            return said
+        if self.kind.channels_last is not None:
+            return self.kind.channels_last
         if ending and ending.class_axis in (1, ndim - 1):
             return ending.class_axis != 1
         return answer.call is not None and answer.call.channels_last

@@ -5,33 +5,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .. import arrays
 from ..arrays import Array
 from .kind import Answer, Context
-from .maps import BoundMap
+from .maps import BoundMap, Map
 from .scored import BoundScores, Classified, Scored
 
-Kind = TypeVar("Kind", bound=Scored)
+Kind = TypeVar("Kind", bound="ScoreMap")
 
 
 @dataclass(frozen=True, repr=False)
-class Mask(Classified):
+class ScoreMap(Map, Scored):
+    """A map that an activation applies to."""
+
+
+@dataclass(frozen=True, repr=False)
+class Mask(ScoreMap, Classified):
     """Scores or class ids per pixel, `[B, C, H, W]` or `[B, H, W]`, at any stride.
 
     `channels_last` says where the classes lie. Unless it is given, that is read from a saved
     model's graph, or else is as in the image. The other options are those of `Label`.
     """
-
-    channels_last: bool | None = None
-
-    is_map = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(channels_last=None if self.channels_last is None else bool(self.channels_last))
-
-    def channels_first(self, x: Array) -> Array:
-        return arrays.move_axis(x, -1, 1) if self.channels_last and x.ndim > 3 else x
 
     def bind(self, context: Context) -> BoundMask:
         return BoundMask(self, context)
@@ -49,8 +42,5 @@ class BoundScoreMap(BoundMap[Kind], BoundScores[Kind]):
 
 
 class BoundMask(BoundScoreMap[Mask]):
-    def says_channels_last(self) -> bool | None:
-        return self.kind.channels_last
-
     def finish_measure(self, x: Array) -> Array:
         return self.finish(x) if self.classes.independent and not self.holds_ids else x[:, 0]

@@ -6,22 +6,29 @@ array with a count for each image, in the pixels of the image from before it was
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import arrays
 from ..arrays import Array
+from ..arrays.sizes import Size
 from ..models.calls import Call, PerSample
 from ..models.interface import Model
 from ..views.geometry import Pad
 from ..views.routes import Route
 from .kind import Answer, bare, select
 
+_SOLO_OUTPUTS = ("segm", "bbox_num", "cate_label", "cate_score")
+
 
 def _keeps_frame(route: Route) -> bool:
     return all(isinstance(step, Pad) or not step.moves for step in route.view.steps)
+
+
+def _unpadded(route: Route) -> Size:
+    return route.trail[-2 if route.view.has(Pad) and isinstance(route.view.steps[-1], Pad) else -1]
 
 
 class ImShape(PerSample):
@@ -32,17 +39,16 @@ class ImShape(PerSample):
     def for_view(self, route: Route, channels_last: bool) -> Array:
         if _keeps_frame(route):
             return self.array
-        unpadded = route.trail[-2 if isinstance(route.view.steps[-1], Pad) else -1]
-        return self.array * 0 + arrays.constant(unpadded, self.array)
+        return self.array * 0 + arrays.constant(_unpadded(route), self.array)
 
 
 class ScaleFactor(PerSample):
-    """Models round by it, so the plain view gets the real one. Other views get 1."""
+    """Models round by it, so views of the image's size get the real one. Other views get 1."""
 
     title, optional = "scale_factor", True
 
     def for_view(self, route: Route, channels_last: bool) -> Array:
-        return self.array if _keeps_frame(route) else self.array * 0 + 1
+        return self.array if _unpadded(route) == route.trail[0] else self.array * 0 + 1
 
 
 def mark_inputs(call: Call, model: Model) -> Call:
@@ -61,6 +67,12 @@ def given(call: Call | None, marker: type[PerSample]) -> np.ndarray | None:
     return None if found is None else arrays.to_numpy(found.array)[:, ::-1].astype("float64")
 
 
+def factors(call: Call | None, count: int) -> np.ndarray:
+    """`[B, 2]`: what a model divided its x and y by."""
+    found = given(call, ScaleFactor)
+    return np.ones((count, 2)) if found is None else found
+
+
 def by_image(answer: Answer) -> Any:
     """A detector's rows for each image, in whichever of the usual forms it returns them."""
     output, key = answer.output, answer.key
@@ -70,6 +82,36 @@ def by_image(answer: Answer) -> Any:
         return _split(bare(output[0]), bare(output[1]))
     found = bare(output if key is None and not isinstance(output, Mapping) else select(output, key))
     return [found] if arrays.is_array(found) and found.ndim < 3 else found
+
+
+class Masked(NamedTuple):
+    """One image's objects, as a model gave them."""
+
+    rows: Array
+    masks: Array
+    lacks_boxes: bool = False  # Whether the rows end after the label and the score.
+
+
+def instances_by_image(answer: Answer) -> Sequence[Any]:
+    """For each image a `Masked`, or the `Objects` that another wrapper gave."""
+    output = answer.output if answer.key is None else select(answer.output, answer.key)
+    if isinstance(output, Mapping):
+        names = ("bbox", "bbox_num", "mask") if "bbox" in output else _SOLO_OUTPUTS
+        output = [select(output, name) for name in names]
+    parts = [bare(part) for part in output] if isinstance(output, (list, tuple)) else [bare(output)]
+    if not any(map(arrays.is_array, parts)):
+        return [Masked(*part) if isinstance(part, (list, tuple)) else part for part in parts]
+    ranks = [getattr(part, "ndim", None) for part in parts]
+    if ranks == [2, 1, 3]:
+        return list(map(Masked, _split(*parts[:2]), _split(parts[2], parts[1])))
+    if ranks in ([3, 1, 1, 1], [1, 1, 1, 3]):  # Some releases save them by sorted key.
+        masks, _, labels, scores = parts if ranks[0] == 3 else [parts[3], *parts[:3]]
+        rows = np.stack([arrays.to_numpy(labels), arrays.to_numpy(scores)], 1)
+        return [Masked(rows, masks, lacks_boxes=True)]
+    raise ValueError(
+        "For Instances, the model must return (boxes, masks) for each image, (bbox, bbox_num, "
+        f"mask), or SOLOv2's outputs, but it returned arrays with {ranks} axes."
+    )
 
 
 def _is_counted(output: object) -> bool:

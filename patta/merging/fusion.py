@@ -7,19 +7,48 @@ boxes of different views are ever joined.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 import numpy as np
+import shapely
+
+from .merge import Slot
 
 FUSIONS = ("wbf", "nms")
 
-_EDGE = 1.0  # A box that ends within so many pixels of a view's edge may be cut off there.
+EDGE = 1.0  # A box that ends within so many pixels of a view's edge may be cut off there.
+
+
+# From `[2, pairs]` of rows and the box that both their views showed, how alike each pair is there.
+Agreement = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Finding(NamedTuple):
     rows: np.ndarray
     weight: float
     region: np.ndarray  # The part of the image that the view showed, as a box.
+
+
+class Fused(NamedTuple):
+    rows: np.ndarray  # Best first.
+    targets: np.ndarray  # For each row that went in: the one that it became, or -1.
+    says: np.ndarray  # And how much it counts in that one.
+
+
+class Fusion:
+    """Keeps each view's rows, and fuses each image's at the end."""
+
+    def __init__(self, fuse_image: Callable[[Sequence[Finding]], np.ndarray]) -> None:
+        self.fuse_image = fuse_image
+        self.views: list[list[Finding]] = []
+
+    def add(
+        self, x: list[np.ndarray], weight: float, seen: np.ndarray, slots: Sequence[Slot] = ()
+    ) -> None:
+        self.views.append([Finding(rows, weight, seen) for rows in x])
+
+    def result(self) -> list[np.ndarray]:
+        return [self.fuse_image(findings) for findings in zip(*self.views)]
 
 
 def area(boxes: np.ndarray) -> np.ndarray:
@@ -40,43 +69,71 @@ def is_cut(boxes: np.ndarray, region: np.ndarray, frame: np.ndarray) -> np.ndarr
     """Whether boxes reach an edge of the region that is not the image's own."""
     outward = np.array([-1, -1, 1, 1])
     is_inner = (frame - region) * outward > 1e-3
-    return (is_inner & ((region - boxes) * outward < _EDGE)).any(axis=-1)
+    return (is_inner & ((region - boxes) * outward < EDGE)).any(axis=-1)
 
 
-def fuse(findings: Sequence[Finding], frame: np.ndarray, mode: str, threshold: float) -> np.ndarray:
-    """One `[N, 6]` array, best first."""
-    rows = np.concatenate([np.zeros((0, 6)), *(found.rows for found in findings)])
+def fuse(
+    findings: Sequence[Finding],
+    frame: np.ndarray,
+    mode: str,
+    threshold: float,
+    agreement: Agreement | None = None,
+) -> Fused:
+    """A cut object and another are one if they agree, by `agreement` or else by their boxes."""
+    rows, views, weights = pooled(findings)
+    kept = np.ones(len(rows), bool)
+    leaders, strengths = np.arange(len(rows)), np.maximum(rows[:, 1] * weights, 1e-30)
+
+    def could_see(fused: np.ndarray) -> np.ndarray:
+        return np.sum([f.weight * ~is_cut(fused[:, 2:], f.region, frame) for f in findings], 0)
+
     if len(findings) == 1 or not len(rows):  # With nothing to merge, the model's own boxes stand.
-        return _best_first(rows)
+        fused = rows
+    else:
+        regions = np.array([found.region for found in findings])[views]
+        kept = _mend_cut_boxes(rows, views, regions, frame, threshold, agreement)
+        rows, views, weights = rows[kept], views[kept], weights[kept]
+        pairs = neighbours(rows[:, 0], rows[:, 2:], views)
+        leaders = group(pairs, iou(*rows[pairs, 2:]), threshold, views, strengths[kept])
+        is_wbf = mode == "wbf"
+        fused = averaged(rows, leaders, weights, could_see) if is_wbf else rows[np.unique(leaders)]
+        if not is_wbf:  # The others then only fill in what the best one's view did not show.
+            strengths[kept] *= np.where(leaders == np.arange(len(rows)), 1, 1e-6)
+    ranks = np.argsort(np.argsort(-fused[:, 1], kind="stable"))
+    targets = np.full(len(kept), -1)
+    targets[kept] = ranks[np.unique(leaders, return_inverse=True)[1]]
+    return Fused(best_first(fused), targets, strengths)
+
+
+def pooled(findings: Sequence[Finding]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All the rows, with the view and the weight of each."""
     views = np.repeat(np.arange(len(findings)), [len(found.rows) for found in findings])
-    regions = np.array([found.region for found in findings])[views]
-    kept = _mend_cut_boxes(rows, views, regions, frame, threshold)
-    rows, views = rows[kept], views[kept]
     weights = np.array([found.weight for found in findings], "float64")[views]
-    strengths = np.maximum(rows[:, 1] * weights, 1e-30)
-
-    pairs = neighbours(rows[:, 0], rows[:, 2:], views)
-    overlaps = iou(*rows[pairs, 2:])
-    leaders = group(pairs, overlaps, threshold, views, strengths)
-    leaders, cluster = np.unique(leaders, return_inverse=True)
-    fused = rows[leaders]
-    if mode == "wbf":
-        totals = np.bincount(cluster, strengths)
-        for column in range(2, 6):
-            fused[:, column] = np.bincount(cluster, strengths * rows[:, column]) / totals
-        could_see = sum(f.weight * ~is_cut(fused[:, 2:], f.region, frame) for f in findings)
-        fused[:, 1] = totals / np.maximum(np.bincount(cluster, weights), could_see)
-    return _best_first(fused)
+    return np.concatenate([found.rows for found in findings]).astype("float64"), views, weights
 
 
-def _best_first(rows: np.ndarray) -> np.ndarray:
+def averaged(
+    rows: np.ndarray,
+    leaders: np.ndarray,
+    weights: np.ndarray,
+    could_see: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """A row for each group. A view that could see a box, and did not, gives it a score of 0."""
+    leaders, groups = np.unique(leaders, return_inverse=True)
+    fused, strengths = rows[leaders], np.maximum(rows[:, 1] * weights, 1e-30)
+    totals = np.bincount(groups, strengths)
+    for column in range(2, rows.shape[1]):
+        fused[:, column] = np.bincount(groups, strengths * rows[:, column]) / totals
+    fused[:, 1] = totals / np.maximum(np.bincount(groups, weights), could_see(fused))
+    return fused
+
+
+def best_first(rows: np.ndarray) -> np.ndarray:
     return rows[np.argsort(-rows[:, 1], kind="stable")].astype("float32")
 
 
 def neighbours(labels: np.ndarray, boxes: np.ndarray, views: np.ndarray) -> np.ndarray:
     """`[2, pairs]`: the boxes of one class and of different views that touch."""
-    import shapely
-
     # With each class in a strip of its own, one search of one tree finds all the pairs.
     strips = np.unique(labels, return_inverse=True)[1] * (np.ptp(boxes) + 1)
     shapes = shapely.box(*(boxes + strips[:, None] * [1, 0, 1, 0]).T)
@@ -115,7 +172,12 @@ def group(
 
 
 def _mend_cut_boxes(
-    rows: np.ndarray, views: np.ndarray, regions: np.ndarray, frame: np.ndarray, threshold: float
+    rows: np.ndarray,
+    views: np.ndarray,
+    regions: np.ndarray,
+    frame: np.ndarray,
+    threshold: float,
+    agreement: Agreement | None,
 ) -> np.ndarray:
     """Which rows to keep. A cut box gives way to a whole one, or grows to join its other pieces."""
     boxes = rows[:, 2:]
@@ -124,8 +186,8 @@ def _mend_cut_boxes(
         return ~cut
     pairs = neighbours(rows[:, 0], boxes, views)
     pairs = pairs[:, cut[pairs].any(0)]
-    # Two boxes are one object if they agree in the part that both views showed.
-    overlaps = iou(*clip(boxes[pairs], regions[pairs[::-1]]))
+    shared = clip(*regions[pairs])
+    overlaps = agreement(pairs, shared) if agreement else iou(*clip(boxes[pairs], shared))
     leaders = group(pairs, overlaps, threshold, views, rows[:, 1], chains=True)
     np.minimum.at(joined_start := boxes[:, :2].copy(), leaders, boxes[:, :2])
     np.maximum.at(joined_end := boxes[:, 2:].copy(), leaders, boxes[:, 2:])

@@ -12,11 +12,15 @@ from typing import TYPE_CHECKING, Any
 from .. import transforms
 from ..kinds.boxes import Boxes
 from ..kinds.heatmap import Heatmap
+from ..kinds.image import Image
+from ..kinds.instances import Instances
 from ..kinds.keypoints import Keypoints
 from ..kinds.kind import Key, Output
 from ..kinds.label import Label
 from ..kinds.mask import Mask
 from ..kinds.outputs import Kinds, Outputs
+from ..kinds.rotated_boxes import RotatedBoxes
+from ..kinds.vectors import Vectors
 from ..merging.merge import MODES
 from ..models.interface import ModelLike
 from ..policies.manual import Choice
@@ -32,7 +36,10 @@ if TYPE_CHECKING:  # Pydantic is slow to import.
 
 VERSION = 1
 
-_KINDS = {kind.__name__: kind for kind in (Label, Mask, Heatmap, Keypoints, Boxes)}
+_KINDS = {
+    kind.__name__: kind
+    for kind in (Label, Mask, Heatmap, Keypoints, Boxes, Image, Vectors, Instances, RotatedBoxes)
+}
 _TRANSFORMS = {name: getattr(transforms, name) for name in transforms.__all__ if name != "Lambda"}
 _SETTINGS = (
     "merge_mode",

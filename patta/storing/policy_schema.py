@@ -24,7 +24,17 @@ class View(Part):
 
 
 class Output(Part):
-    kind: Literal["Label", "Mask", "Heatmap", "Keypoints", "Boxes"]
+    kind: Literal[
+        "Label",
+        "Mask",
+        "Heatmap",
+        "Keypoints",
+        "Boxes",
+        "Image",
+        "Vectors",
+        "Instances",
+        "RotatedBoxes",
+    ]
     key: Union[str, int, None] = None
     merge_mode: Optional[str] = None
     activation: Activation = None
@@ -36,6 +46,9 @@ class Output(Part):
     scaled: Switch = None
     pixel_centers: Switch = None
     iou_threshold: Optional[float] = None
+    min_score: Optional[float] = None
+    channels: Optional[list[int]] = None
+    unit: Optional[bool] = None
 
 
 class Policy(Part):

@@ -66,6 +66,13 @@ class View:
     def has(self, *kinds: type[Step]) -> bool:
         return any(isinstance(step, kinds) for step in self.steps)
 
+    def require_built_in(self, kind: str) -> None:
+        if any(isinstance(step, Opaque) and step.moves for step in self.steps):
+            raise ValueError(
+                f"{kind} cannot be used with {self.name}: a custom transform that moves pixels has "
+                "no hook that undoes them."
+            )
+
     def check_rank(self, rank: int) -> None:
         if self.planar and rank == 3:
             raise ValueError(f"{self.planar[0]} is 2-D only, but the input is a volume.")
@@ -153,6 +160,19 @@ class Route:
         for step, frames in self.way_back():
             points = step.undo_points(points, frames)
         return points
+
+    def undo_offset(self, offset: Points) -> Points:
+        """A distance along each axis, which turns and stretches but does not move."""
+        start, end = tuple(0 * side for side in offset), offset
+        for step, frames in self.way_back():
+            if step.linear:
+                start, end = step.undo_points(start, frames), step.undo_points(end, frames)
+        return tuple(b - a for a, b in zip(start, end))
+
+    def undo_matrix(self) -> np.ndarray:
+        """`undo_points` as a 3 x 3 matrix on x, y and 1, for a 2-D route that does not wrap."""
+        ys, xs = self.undo_points((np.array([0.0, 1, 0]), np.array([1.0, 0, 0])))
+        return np.array([xs, ys, np.ones(3)]) @ [[1, 0, 0], [0, 1, 0], [-1, -1, 1]]
 
     def undo_label(self, label: Array) -> Array:
         for step in reversed(self.view.steps):
