@@ -43,7 +43,7 @@ def same(first: Size, second: Size) -> bool:
 
 def size_of(x: Array, rank: int) -> Size:
     size = tuple(x.shape)[-rank:]
-    if -1 not in size:
+    if min(size) >= 0:  # Paddle 2 multiplies the -1 of a free side, as in a pixel shuffle.
         return size
     return tuple(
         side if side >= 0 else paddle.shape(x)[axis : axis + 1].astype("float64")

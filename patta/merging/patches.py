@@ -32,7 +32,8 @@ class Patch(NamedTuple):
 def iou(a: Patch, b: Patch) -> float:
     parts = a.within(b.box).pixels, b.within(a.box).pixels
     shared = np.count_nonzero(parts[0] & parts[1]) if parts[0].size and parts[1].size else 0
-    return shared / max(np.count_nonzero(a.pixels) + np.count_nonzero(b.pixels) - shared, 1)
+    either = np.count_nonzero(a.pixels) + np.count_nonzero(b.pixels) - shared
+    return float(shared / either) if either else 0
 
 
 class Sighting(NamedTuple):
