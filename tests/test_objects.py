@@ -5,12 +5,14 @@ import tracemalloc
 import cv2
 import numpy as np
 import pytest
+import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 from support import centroid, close, noise, resized
 from test_properties import GEOMETRY, ODD
 
 import patta as tta
+from patta.merging import polygons
 
 FLIP, D4, TWO = tta.aliases.hflip_transform(), tta.aliases.d4_transform(), tta.Add([0.01])
 UPRIGHT = [*GEOMETRY[:4], tta.Scale([2]), tta.Translate([(3, -2)]), tta.FiveCrops(24, 26)]
@@ -207,3 +209,18 @@ def test_rotated_boxes_in_tiles_ensembles_and_the_manual_loop():
     for view in D4:
         (found,) = view.deaugment(bars(view.augment_image(x)), tta.RotatedBoxes())
         close(as_set(found[0]), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["anywhere", "edges that coincide"])
+def test_rotated_overlaps_equal_shapelys(whole):
+    rng = np.random.default_rng(0)
+    draw = rng.integers if whole else rng.uniform
+    boxes = [
+        corners(draw(2000, 2006, 2).tolist(), (2 * draw(1, 5, 2)).tolist(), 45.0 * draw(0, 4))
+        for _ in range(4000)
+    ]
+    a, b = shapely.polygons(np.reshape(boxes, (2, -1, 4, 2)))
+    expected = shapely.area(shapely.intersection(a, b)) / shapely.area(shapely.union(a, b))
+    shuffled = np.reshape([rng.permutation(box) for box in boxes], (2, -1, 8))
+    close(polygons.overlaps(*shuffled), expected, atol=1e-4)
+    close(polygons.overlaps(shuffled[0], shuffled[0]), np.ones(2000))

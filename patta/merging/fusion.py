@@ -156,7 +156,7 @@ def group(
     """
     pairs, overlaps = pairs[:, overlaps > threshold], overlaps[overlaps > threshold]
     merits = overlaps**2 * strengths[pairs].prod(0)
-    links = [(a, b) for a, b in pairs.T[np.argsort(-merits, kind="stable")].tolist()]
+    links = list(zip(*pairs[:, np.argsort(-merits, kind="stable")].tolist()))
     linked, strength = set(links), strengths.tolist()
     leaders, members = list(range(len(views))), [{view: i} for i, view in enumerate(views.tolist())]
     for first, second in links:

@@ -19,7 +19,12 @@ def of(rows: np.ndarray) -> np.ndarray:
     return shapely.convex_hull(shapely.linestrings(rows[:, -8:].reshape(-1, 4, 2)))
 
 
-def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _bounds(rows: np.ndarray) -> np.ndarray:
+    corners = rows[:, 2:].reshape(-1, 4, 2)
+    return np.hstack([corners.min(1), corners.max(1)])
+
+
+def _iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     shared = shapely.area(shapely.intersection(a, b))
     return shared / (shapely.area(a) + shapely.area(b) - shared + 1e-12)
 
@@ -37,11 +42,9 @@ def fuse(
     )  # Without rounding's slivers.
     kept = _mend_cut_boxes(rows, views, regions[views], hidden[views], threshold)
     rows, views, weights = rows[kept], views[kept], weights[kept]
-    shapes, strengths = of(rows), np.maximum(rows[:, 1] * weights, 1e-30)
-    pairs = fusion.neighbours(rows[:, 0], shapely.bounds(shapes), views)
-    leaders = fusion.group(
-        pairs, _overlaps(rows, shapes, pairs, threshold), threshold, views, strengths
-    )
+    strengths = np.maximum(rows[:, 1] * weights, 1e-30)
+    pairs = fusion.neighbours(rows[:, 0], _bounds(rows), views)
+    leaders = fusion.group(pairs, overlaps(*rows[pairs]), threshold, views, strengths)
     if mode == "nms":
         return fusion.best_first(rows[np.unique(leaders)])
     rows[:, 2:] = _in_order_of(rows, rows[leaders]).reshape(-1, 8)
@@ -61,30 +64,56 @@ def _in_order_of(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.take_along_axis(corners, best[..., None], 1)
 
 
-def _overlaps(
-    rows: np.ndarray, shapes: np.ndarray, pairs: np.ndarray, threshold: float
-) -> np.ndarray:
-    """Intersections are slow, so a pair whose upright boxes rule it out is spared one."""
-    areas, bounds = shapely.area(shapes)[pairs], shapely.bounds(shapes)[pairs]
-    most = np.minimum(fusion.area(fusion.clip(*bounds)), areas.min(0))
-    possible = most > threshold * (areas.sum(0) - most)
-    overlaps = np.zeros(pairs.shape[1])
-    overlaps[possible] = iou(*shapes[pairs[:, possible]])
-    return overlaps
+def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The IoU of each pair of rows.
+
+    Shapely takes 15 µs a pair, which for eight views is as long as a model's pass. The shared area
+    is the integral along its outline, and that is each box's edges where they lie in the other.
+    """
+    first, second = _outline(a), _outline(b)
+    # Edges that coincide must not count twice, so one box is moved a little, and askew.
+    first, second = first - first[:1], second - first[:1] + (1e-7 + 1.618e-7j)
+    shared = _integral(first, *_span_within(first, second))
+    shared += _integral(second, *_span_within(second, first))
+    return shared / (_integral(first, 0, 1) + _integral(second, 0, 1) - shared + 1e-12)
+
+
+def _outline(rows: np.ndarray) -> np.ndarray:
+    """`[4, N]` of x + iy, in order around each box."""
+    points = rows[:, -8::2] + 1j * rows[:, -7::2]
+    order = np.angle(points - points.mean(1, keepdims=True)).argsort(1)
+    return np.take_along_axis(points, order, 1).T.copy()
+
+
+def _span_within(outline: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of each edge at which it enters and leaves the other box."""
+    start, end = np.zeros(outline.shape), np.ones(outline.shape)
+    for corner, side in zip(other, np.roll(other, -1, 0) - other):
+        depth = ((outline - corner) * side.conj()).imag
+        rise = np.roll(depth, -1, 0) - depth
+        crossing = -depth / np.where(rise == 0, 1e-200, rise)
+        start = np.where(rise >= 0, np.maximum(start, crossing), start)
+        end = np.where(rise < 0, np.minimum(end, crossing), end)
+    return start, end
+
+
+def _integral(outline: np.ndarray, start: np.ndarray | int, end: np.ndarray | int) -> np.ndarray:
+    swept = (outline.conj() * np.roll(outline, -1, 0)).imag / 2
+    return (swept * np.maximum(end - start, 0)).sum(0)
 
 
 def _mend_cut_boxes(
     rows: np.ndarray, views: np.ndarray, regions: np.ndarray, hidden: np.ndarray, threshold: float
 ) -> np.ndarray:
     """Which rows to keep. A cut box gives way to a whole one, or grows to join its other pieces."""
+    if shapely.is_empty(hidden).all():
+        return np.ones(len(rows), bool)
     shapes = of(rows)
     cut = shapely.dwithin(shapes, hidden, fusion.EDGE)
-    if not cut.any():
-        return ~cut
-    pairs = fusion.neighbours(rows[:, 0], shapely.bounds(shapes), views)
+    pairs = fusion.neighbours(rows[:, 0], _bounds(rows), views)
     pairs = pairs[:, cut[pairs].any(0)]
-    overlaps = iou(*shapely.intersection(shapes[pairs], regions[pairs[::-1]]))
-    leaders = fusion.group(pairs, overlaps, threshold, views, rows[:, 1], chains=True)
+    alike = _iou(*shapely.intersection(shapes[pairs], regions[pairs[::-1]]))
+    leaders = fusion.group(pairs, alike, threshold, views, rows[:, 1], chains=True)
     is_piece = ~np.isin(leaders, leaders[~cut])
     joined, counts = np.unique(leaders[is_piece], return_counts=True)
     for leader in joined[counts > 1]:
