@@ -13,7 +13,8 @@ from ..arrays.compat import paddle
 
 FIXED_SHAPE_REMEDIES = (
     "Use Zoom to scale at a fixed size, Tiled for larger images, or "
-    "load_model(check_shape=False) if the model is known to take any size."
+    "load_model(check_shape=False) if the model is known to take any size. The command has "
+    "--tile and --any-size."
 )
 
 
