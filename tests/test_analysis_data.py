@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import paddle
 import pytest
@@ -201,3 +202,25 @@ def test_suggestions_are_few_and_ranked_and_opposite_advice_cancels():
         ("AdjustContrast([1.2])", ["1", "0"]),
         ("AdjustBrightness([0.8])", ["1"]),
     ]
+
+
+def test_a_pipeline_is_evaluated_and_tuned_on_files(tmp_path):
+    pixels = (255 * noise(8, 3, 9, 11)).astype("uint8")
+    for folder, planes in {"images": pixels[:, ::-1], "masks": pixels.argmax(1)[:, None]}.items():
+        (tmp_path / folder).mkdir()
+        for index, x in enumerate(planes):
+            cv2.imwrite(str(tmp_path / folder / f"{index}.png"), np.moveaxis(x, 0, -1).astype("u1"))
+    options = {"task": "segment", "mean": 0, "std": 1, "class_names": ["red", "green", "blue"]}
+    pipeline = tta.Pipeline(positional, "flip", **options)
+    report = tta.evaluate(pipeline, tmp_path / "images", labels=tmp_path / "masks")
+    expected = tta.evaluate(pipeline.wrapper, [(pixels / np.float32(255), pixels.argmax(1))])
+    close([report.baseline, report.score], [expected.baseline, expected.score])
+    assert report.classes[1]["name"] == "green"
+    tuned = tta.tune(pipeline, tmp_path / "images", 2, labels=tmp_path / "masks")
+    assert len(tuned.tuning.views) == 2
+    assert pipeline.tuning is None
+    close(
+        tuned(tmp_path / "images/0.png").value, tuned.wrapper(pixels[:1] / 255).numpy()[0].argmax(0)
+    )
+    with pytest.raises(ValueError, match="Pipeline"):
+        tta.evaluate(pipeline.wrapper, [], labels=tmp_path / "masks")

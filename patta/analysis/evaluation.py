@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..kinds.kind import Key
+from ..pipeline.images import Location
+from ..pipeline.pipeline import Pipeline
 from ..support import checks
 from ..wrappers import TTAWrapper
-from . import batches
-from .batches import Data, Groups
+from . import batches, sources
+from .batches import Groups
 from .measurements import Effort, Measurements
 from .metrics.scorer import Metric, Scoring
 from .report import Report
+from .sources import DataOrFiles
 from .subject import Subject
 from .trial import Trial
 
@@ -19,9 +22,10 @@ __all__ = ["Measurements", "evaluate", "measure"]
 
 
 def evaluate(
-    wrapper: TTAWrapper,
-    data: Data,
+    wrapper: TTAWrapper | Pipeline,
+    data: DataOrFiles,
     *,
+    labels: Location | None = None,
     metric: Metric = None,
     groups: Groups = None,
     class_names: Sequence[str] | None = None,
@@ -42,9 +46,11 @@ def evaluate(
     (1.0, 'hurts')
 
     Args:
-        wrapper: Any TTA wrapper.
+        wrapper: Any TTA wrapper, or a `Pipeline`.
         data: A `paddle.io.Dataset`, or batches of `(images, targets)` with optional names last.
-            A model's other inputs go between the images and the targets.
+            A model's other inputs go between the images and the targets. For a pipeline: the
+            images, folders and list files that the command takes.
+        labels: For a pipeline: the folder of masks, or the COCO file.
         metric: A name such as "f1", a class's such as "recall:cat", or a function of one image's
             prediction and target that is higher for better.
         groups: Which images belong together, such as the frames of one video: an entry for each
@@ -59,6 +65,7 @@ def evaluate(
     return measure(
         wrapper,
         data,
+        labels=labels,
         metric=metric,
         groups=groups,
         class_names=class_names,
@@ -71,9 +78,10 @@ def evaluate(
 
 
 def measure(
-    wrapper: TTAWrapper,
-    data: Data,
+    wrapper: TTAWrapper | Pipeline,
+    data: DataOrFiles,
     *,
+    labels: Location | None = None,
     metric: Metric = None,
     groups: Groups = None,
     class_names: Sequence[str] | None = None,
@@ -87,6 +95,7 @@ def measure(
 
     The arguments are those of `evaluate`. `Measurements.combine` joins the results.
     """
+    wrapper, data, class_names = sources.opened(wrapper, data, labels, class_names)
     subject, scoring = (
         Subject(wrapper, output),
         Scoring(metric, class_names, ignore_index, pck_threshold),

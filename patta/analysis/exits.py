@@ -38,7 +38,7 @@ class Stages(NamedTuple):
 
 
 def replay(
-    outputs: Mapping[Look, np.ndarray], costs: Mapping[Look, float], classes: Classes
+    outputs: Mapping[Look, np.ndarray], costs: Mapping[Look, Array], classes: Classes
 ) -> tuple[np.ndarray, Stages]:
     """One batch's mean at each stage, and the stages. `costs` are in the plan's order."""
     looks, merge, means = early_exit.most_useful_first(list(costs)), Merge("mean"), []
@@ -46,7 +46,8 @@ def replay(
         merge.add(outputs[look], look.weight)
         means.append(merge.result())
     margins = np.stack([early_exit.margins(mean, classes) for mean in means])
-    done, spent = np.cumsum([(look.weight, costs[look]) for look in looks], 0).T[..., None]
+    done = np.cumsum([look.weight for look in looks])[:, None]
+    spent = np.cumsum([np.ravel(costs[look]) for look in looks], 0)
     return np.stack(means), Stages(*np.broadcast_arrays(margins, done / done[-1], spent))
 
 

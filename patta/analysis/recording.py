@@ -24,7 +24,7 @@ JOINED_VALUES = 2**18  # Batches of class scores are read together until a view 
 class Recorded(NamedTuple):
     outputs: dict[tuple[int, int], Undone]  # By candidate and member.
     truth: Truth
-    costs: np.ndarray  # Of each candidate, for one image and one member.
+    costs: np.ndarray  # [candidates, B], for one member in the mean.
     start: int
 
 
@@ -67,29 +67,28 @@ class Recording:
         self.census.update(self.scorer.census(x, truth))
         keep, truth = self.scorer.sample(x, truth)
         self._write((truth.targets, truth.size))
-        count, costs = 0, np.zeros(len(self.places))
+        count, costs = 0, np.zeros((len(self.places), batch.call.batch))
         for outputs in (plain, self._others(engine)):
             for look, output in outputs:
                 require_numbers(output.value)
                 self._write(((self.places[look.view], look.member), keep(output)))
-                count, costs[self.places[look.view]] = count + 1, subject.cost(look, truth.size)
+                costs[self.places[look.view]] += subject.cost(look, truth.size) / len(plain)
+                count += 1
         bound = copy.copy(bound)
         bound.context = bound.context._replace(call=None)  # That holds the images.
         self._batches.append((count, bound, costs, batch.start))
-        self._costs += costs * batch.call.batch
+        self._costs += costs.sum(1)
 
     def _others(self, engine: Engine) -> Iterator[tuple[Look, Undone]]:
         """A view is left out if the model fails on it, and it has another size than the plain."""
-        size = engine.call.size
+        subject, size = self.subject, engine.call.size
         by_size: dict[Any, list[Look]] = {}
-        for look in (look for looks in self.subject.looks[1:] for look in looks):
-            if look.view not in self.left_out:
-                by_size.setdefault(look.view.predict(size).trail[-1], []).append(look)
-        plain_size = self.subject.plain[0].view.predict(size).trail[-1]
-        yield from self.subject.run(engine, by_size.pop(plain_size, []))
+        for looks in (looks for looks in subject.looks[1:] if looks[0].view not in self.left_out):
+            by_size.setdefault(subject.size_shown(looks[0], size), []).extend(looks)
+        yield from subject.run(engine, by_size.pop(subject.size_shown(subject.plain[0], size), []))
         for looks in by_size.values():
             try:
-                yield from self.subject.run(engine, looks)
+                yield from subject.run(engine, looks)
             except Exception as error:  # A live model may refuse a size in any way.
                 self.left_out |= dict.fromkeys((look.view for look in looks), str(error))
 
@@ -116,7 +115,7 @@ class Recording:
 
 def _can_join(held: list[Recorded], batch: Recorded) -> bool:
     values = (batch.start - held[0].start) * next(iter(batch.outputs.values())).value[0].size
-    return values < JOINED_VALUES and np.array_equal(held[0].costs, batch.costs)
+    return values < JOINED_VALUES
 
 
 def _joined(batches: list[Recorded]) -> Recorded:
@@ -128,4 +127,5 @@ def _joined(batches: list[Recorded]) -> Recorded:
         for key in last.outputs
     }
     targets = np.concatenate([batch.truth.targets for batch in batches])
-    return first._replace(outputs=outputs, truth=first.truth._replace(targets=targets))
+    costs = np.hstack([batch.costs for batch in batches])
+    return Recorded(outputs, first.truth._replace(targets=targets), costs, first.start)

@@ -11,7 +11,6 @@ import numpy as np
 
 from ..engine.early_exit import most_useful_first
 from ..engine.looks import Look
-from ..merging.merge import takes_weights
 from .metrics.rows import IMAGE, Rows, images_of
 from .metrics.scorer import Scorer
 from .recording import Recorded, Recording
@@ -92,13 +91,15 @@ class Search:
     def _starts(self) -> list[Mix]:
         """Most kinds need the plain view, which sees everything and settles the result's size."""
         is_free = all(kind.of_whole_image for kind in self.subject.plan.kinds)
+        # A centre crop stays in the policy as its baseline, so it runs unless it can weigh 0.
+        is_free &= self.subject.is_weighted or not self.subject.recipes[0]
         teams = [self.plain.members]
         teams += [(member,) for member in self.plain.members if self.subject.can_drop_members]
         return [Mix((place,), team) for place in (self.costs if is_free else [0]) for team in teams]
 
     def _neighbours(self, mix: Mix) -> list[Mix]:
         """With one more pick of a view, or with one member more or less."""
-        is_weighted = all(takes_weights(kind.merge_mode) for kind in self.subject.plan.kinds)
+        is_weighted = self.subject.is_weighted
         found = [
             mix._replace(views=tuple(sorted((*mix.views, place))))
             for place in self.costs

@@ -20,6 +20,7 @@ from ..transforms import FiveCrops, Resize
 from ..views.geometry import Crop
 from ..views.routes import Undone, View
 from ..wrappers import TTAWrapper, plan_of
+from .strides import as_stored
 
 Outputs = list[tuple[Look, Undone]]  # Of one view, by member.
 
@@ -43,6 +44,7 @@ class Subject:
         self.looks = [found or unused for found in looks.values()]  # By view, the baseline first.
         self.recipes = [plain, *(policy.recipes[look.places[0]] for look, *_ in self.looks[1:])]
         self.views = Views(self.recipes).views
+        self.is_weighted = all(takes_weights(kind.merge_mode) for kind in self.plan.kinds)
 
     @property
     def can_drop_members(self) -> bool:
@@ -53,7 +55,7 @@ class Subject:
         self, weights: Mapping[int, int], members: Sequence[int], early_exit: float | None
     ) -> TTAWrapper:
         """A wrapper with some of the views, given by their places, and some of the members."""
-        if self.recipes[0] and all(takes_weights(kind.merge_mode) for kind in self.plan.kinds):
+        if self.recipes[0]:
             weights = {0: 0, **weights}  # A centre crop stays the baseline, even if it is not run.
         wrapper = self.wrapper.with_views(
             Views(self.recipes[place] for place in weights),
@@ -68,10 +70,15 @@ class Subject:
             )
         return wrapper
 
+    def size_shown(self, look: Look, size: Size) -> Size:
+        """What the member gets of an image of this size, after any preprocessing of its own."""
+        before = self.plan.ensemble[look.member].model.before
+        return View((*before, *look.view.steps)).predict(size).trail[-1]
+
     def cost(self, look: Look, size: Size) -> float:
-        """The pixels that the model sees, over those of the plain view."""
-        own, plain = (x.view.predict(size).trail[-1] for x in (look, self.plain[0]))
-        return math.prod(own) / math.prod(plain)
+        """The pixels that the member sees, over those of its plain view."""
+        plain = self.plain[0]._replace(member=look.member)
+        return math.prod(self.size_shown(look, size)) / math.prod(self.size_shown(plain, size))
 
     def run(self, engine: Engine, looks: Sequence[Look]) -> Iterator[tuple[Look, Undone]]:
         for look, outputs in engine.run(looks):
@@ -119,7 +126,11 @@ def result_of(merge: Any, bound: Bound[Any]) -> Any:
 
 def require_numbers(x: Any) -> None:
     """A merge may hide a NaN, and a metric would take it for a miss."""
-    if isinstance(x, np.ndarray) and arrays.is_float(x) and np.isnan(x.max(initial=0)):
+    if (
+        isinstance(x, np.ndarray)
+        and arrays.is_float(x)
+        and np.isnan(as_stored(x)[0].max(initial=0))
+    ):
         raise ValueError("The model's output holds NaN, which cannot be scored.")
 
 

@@ -6,29 +6,36 @@ import math
 import os
 import tempfile
 from collections.abc import Sequence
+from typing import TypeVar
 
 from ..kinds.kind import Key
+from ..pipeline.images import Location
+from ..pipeline.pipeline import Pipeline
 from ..policies.policy import OneOf, PolicyLike, Views, as_policy
 from ..support import checks
 from ..support.progress import bar
 from ..wrappers import TTAWrapper
-from . import batches, gains, sensitivity
-from .batches import Data, Groups
+from . import batches, gains, sensitivity, sources
+from .batches import Groups
 from .judging import FOLDS, Judge
 from .metrics.scorer import Metric, Scoring
 from .recording import Recording
 from .report import Report
 from .search import Limit, Search
+from .sources import DataOrFiles
 from .subject import Subject
+
+Tuned = TypeVar("Tuned", TTAWrapper, Pipeline)
 
 IN_MEMORY = 256 * 2**20  # Bytes of predictions, beyond which they all go to disk.
 
 
 def tune(
-    wrapper: TTAWrapper,
-    data: Data,
+    wrapper: Tuned,
+    data: DataOrFiles,
     max_views: int = 4,
     *,
+    labels: Location | None = None,
     max_cost: float | None = None,
     budget: float | None = None,
     candidates: Report | PolicyLike | None = None,
@@ -40,8 +47,8 @@ def tune(
     output: Key = None,
     cache_dir: str | os.PathLike[str] | None = None,
     progress: bool = True,
-) -> TTAWrapper:
-    """A new wrapper with the best of this one's views, or the plain model if none helps.
+) -> Tuned:
+    """A new wrapper or pipeline with the best of this one's views, or else the plain model.
 
     >>> import numpy as np, patta as tta
     >>> images = np.random.default_rng(0).random((200, 3, 4, 4), "float32")
@@ -62,8 +69,9 @@ def tune(
             whose "Transforms to try" are taken.
         cache_dir: Where predictions go, as a temporary file, once they outgrow memory.
     """
-    max_views, limit = checks.whole("max_views", max_views), _limit(wrapper, max_cost, budget)
-    subject = Subject(_pool(Subject(wrapper, output), candidates), output)
+    given, data, class_names = sources.opened(wrapper, data, labels, class_names)
+    max_views, limit = checks.whole("max_views", max_views), _limit(given, max_cost, budget)
+    subject = Subject(_pool(Subject(given, output), candidates), output)
     if cache_dir is not None and not os.path.isdir(cache_dir):
         raise NotADirectoryError(f"cache_dir={os.fspath(cache_dir)!r} is not a folder.")
     if len(subject.members) > limit.max_cost and not subject.can_drop_members:
@@ -83,7 +91,8 @@ def tune(
             what = "images" if groups is None else "groups"
             raise ValueError(f"tune needs {FOLDS} {what} or more, but data has {count}.")
         with bar("Choosing views", shown=progress):
-            return Judge(Search(recording, max_views), numbers).tuned(limit)
+            tuned = Judge(Search(recording, max_views), numbers).tuned(limit)
+    return wrapper.with_wrapper(tuned) if isinstance(wrapper, Pipeline) else tuned
 
 
 def _limit(wrapper: TTAWrapper, max_cost: float | None, budget: float | None) -> Limit:

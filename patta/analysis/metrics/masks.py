@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from typing import Any, Callable, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Callable
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from ...functional.resample import resize
 from ...kinds.kind import Bound
 from ...support import checks
 from ...views.routes import Undone
+from ..strides import as_stored
 from . import sampling
 from .rows import (
     ACTUAL,
@@ -32,9 +35,27 @@ from .scorer import Census, Change, Scorer, Scores, Scoring, Truth, class_ids, c
 WHITE, IGNORED, OUTSIDE = -1, -2, -3
 
 
-class Target(NamedTuple):
+@dataclass
+class Target:
     ids: np.ndarray  # [planes, ...]. An ordinary mask has one plane.
     weights: np.ndarray | None = None  # How many pixels each stands for, in a sample.
+
+    @cached_property
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ids that occur, and each pixel's place among them."""
+        occurs = np.bincount(self.ids.ravel() - OUTSIDE) > 0
+        return np.flatnonzero(occurs) + OUTSIDE, (np.cumsum(occurs) - 1)[self.ids - OUTSIDE]
+
+    def counts(self, plane: int, answers: np.ndarray, seen: np.ndarray | None) -> np.ndarray:
+        """For each class of one plane, the columns from HITS on."""
+        (ids, places), weights = self.distinct, self.weights if seen is None else seen.ravel()
+        pairs = np.bincount((answers * len(ids) + places[plane]).ravel(), weights)
+        classes = np.arange(max(-(-len(pairs) // len(ids)), ids[-1] + 1, 2))
+        confusion = np.zeros((len(classes), len(ids)))  # By answer and target.
+        confusion.flat[: len(pairs)] = pairs
+        own, white = classes[:, None] == ids, confusion @ (ids == WHITE)
+        columns = (confusion * own).sum(1), confusion @ (ids >= 0), own @ confusion.sum(0), white
+        return np.stack([*columns, white.sum() * (classes == 1)], -1)
 
 
 class MaskScorer(Scorer):
@@ -89,20 +110,20 @@ class MaskScorer(Scorer):
         x = _fitted(x[image : image + 1], truth.targets[image])
         if not arrays.is_float(x):
             return class_ids(x[0], "Integer outputs")
-        return classes_of(truth.bound).decide(x)[0].astype("int64", copy=False)
+        stored, turn_back = as_stored(x)
+        return turn_back(classes_of(truth.bound).decide(stored))[0].astype("int64", copy=False)
 
     def record(self, x: np.ndarray, truth: Truth, seen: Any = None) -> Rows:
         parts = []
-        for image, (ids, weights) in enumerate(truth.targets):
-            if seen is not None:
-                ids = np.where(_seen_of(seen, image, truth.targets[image]), ids, OUTSIDE)
-            parts.append(self._rows(image, self._answers(x, truth, image), ids, weights))
+        for image, target in enumerate(truth.targets):
+            shown = None if seen is None else _seen_of(seen, image, target)
+            counts = self._counts(self._answers(x, truth, image), target, shown)
+            parts.append(table(image, np.arange(len(counts)), *counts.T))
         rows = np.concatenate(parts)
         return rows[rows[:, HITS:].any(1)]
 
-    def _rows(self, image: int, answers: np.ndarray, ids: np.ndarray, weights: Any) -> Rows:
-        counts = _counts(answers[0], ids[0], weights)
-        return table(image, np.arange(len(counts)), *counts.T)
+    def _counts(self, answers: np.ndarray, target: Target, seen: np.ndarray | None) -> np.ndarray:
+        return target.counts(0, answers[0], seen)
 
     def scores(self, rows: Rows) -> Scores:
         by_class = overlaps(rows)
@@ -125,8 +146,8 @@ class MaskScorer(Scorer):
 
     def census(self, x: np.ndarray, truth: Truth) -> Census:
         census = Counter(more_classes=int(not _has_two_classes(x)))
-        for ids, _ in truth.targets:
-            counts = np.bincount(ids.clip(max=1).ravel() - OUTSIDE, minlength=5).tolist()
+        for target in truth.targets:
+            counts = np.bincount(target.ids.clip(max=1).ravel() - OUTSIDE, minlength=5).tolist()
             census.update(dict(zip(("ignored", "white", "zero", "others"), counts[1:])))
         return census
 
@@ -157,8 +178,8 @@ class MaskScorer(Scorer):
         """Pixels of each pair of target and plain answer, so that the plain score stays exact."""
         targets: list[Target] = truth.targets
         picks = [
-            sampling.by_stratum([*(ids - OUTSIDE), *self._answers(x, truth, image)])
-            for image, (ids, _) in enumerate(targets)
+            sampling.by_stratum([*(target.ids - OUTSIDE), *self._answers(x, truth, image)])
+            for image, target in enumerate(targets)
         ]
 
         def keep(output: Undone) -> Undone:
@@ -171,8 +192,8 @@ class MaskScorer(Scorer):
             return Undone(np.stack(values), np.stack(masks) if masks else None)
 
         kept = [
-            Target(_picked(ids, where), weights)
-            for (ids, _), (where, weights) in zip(targets, picks)
+            Target(_picked(target.ids, where), weights)
+            for target, (where, weights) in zip(targets, picks)
         ]
         return keep, truth._replace(targets=kept)
 
@@ -190,9 +211,8 @@ class PlaneScorer(MaskScorer):
         planes = ids == arrays.along(np.arange(count), 0, ids.ndim)
         return np.where(ids < 0, np.minimum(ids, IGNORED), planes)
 
-    def _rows(self, image: int, answers: np.ndarray, ids: np.ndarray, weights: Any) -> Rows:
-        counts = np.array([_counts(*planes, weights)[1] for planes in zip(answers, ids)])
-        return table(image, np.arange(len(counts)), *counts.T)
+    def _counts(self, answers: np.ndarray, target: Target, seen: np.ndarray | None) -> np.ndarray:
+        return np.array([target.counts(*pair, seen)[1] for pair in enumerate(answers)])
 
     def census(self, x: np.ndarray, truth: Truth) -> Census:
         return super().census(x[:, :1], truth)
@@ -203,7 +223,8 @@ def _has_two_classes(x: np.ndarray) -> bool:
 
 
 def _picked(planes: np.ndarray, where: tuple[Any, ...]) -> np.ndarray:
-    return planes[(slice(None), *where)]
+    """Plane by plane, since NumPy would put the planes last in memory."""
+    return np.stack([plane[where] for plane in planes])
 
 
 def _fitted(x: np.ndarray, target: Target) -> np.ndarray:
@@ -215,15 +236,3 @@ def _fitted(x: np.ndarray, target: Target) -> np.ndarray:
 
 def _seen_of(seen: np.ndarray, image: int, target: Target) -> np.ndarray:
     return _fitted(seen[[image % len(seen)], :1].astype("uint8"), target)[0, 0] > 0
-
-
-def _counts(answers: np.ndarray, ids: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """For each class of one plane, the columns from HITS on."""
-    answers, ids = answers.ravel(), ids.ravel()
-    count = max(answers.max(), ids.max(), 1) + 1
-    targets = np.bincount(ids - OUTSIDE, weights, count - OUTSIDE)
-    # Each answer falls on one of the three sorts of pixel without a class, or misses, or hits.
-    outcomes = answers * 5 + (ids.clip(max=0) - OUTSIDE) + (answers == ids)
-    *_, white, missed, hit = np.bincount(outcomes, weights, count * 5).reshape(count, 5).T
-    white_targets = targets[WHITE - OUTSIDE] * (np.arange(count) == 1)
-    return np.stack([hit, hit + missed, targets[-OUTSIDE:], white, white_targets], -1)
