@@ -22,7 +22,7 @@ for ship in [((130, 70), (200, 24), 18), ((250, 150), (70, 20), -35)]:
 tiled = tta.Tiled(detector, tile=128, overlap=0.5)
 wrapper = tta.TTAWrapper(tiled, tta.aliases.d4_transform(), tta.RotatedBoxes())
 (boxes,) = wrapper(image[None, None])
-print(boxes.round(1))
+print(boxes.astype(float).round(1).tolist())
 
 picture = cv2.cvtColor((240 - 70 * image).astype("uint8"), cv2.COLOR_GRAY2BGR)
 cv2.polylines(

@@ -224,3 +224,10 @@ def test_rotated_overlaps_equal_shapelys(whole):
     shuffled = np.reshape([rng.permutation(box) for box in boxes], (2, -1, 8))
     close(polygons.overlaps(*shuffled), expected, atol=1e-4)
     close(polygons.overlaps(shuffled[0], shuffled[0]), np.ones(2000))
+
+
+def test_the_tip_of_a_tilted_object_in_a_tile_is_no_box_of_its_own():
+    x = np.zeros((1, 1, 40, 70), "float32")
+    cv2.fillPoly(x[0, 0], [corners((48, 20), (36, 4), 45).round().astype("int32")], 1)
+    found = tta.Tiled(lambda x: [rows for rows, _ in segmenter(x)], 40, 10, outputs=tta.Boxes())(x)
+    close(found[0], segmenter(x)[0][0])

@@ -16,7 +16,8 @@ from .merge import Slot
 
 FUSIONS = ("wbf", "nms")
 
-EDGE = 1.0  # A box that ends within so many pixels of a view's edge may be cut off there.
+# A box that ends within so many pixels of a view's edge may be cut off there. YOLO's stop at 1.
+EDGE = 1.5
 
 
 # From `[2, pairs]` of rows and the box that both their views showed, how alike each pair is there.
@@ -63,6 +64,15 @@ def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     sides = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
     shared = sides[..., 0] * sides[..., 1]
     return shared / (area(a) + area(b) - shared + 1e-12)
+
+
+def likeness(shared: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """Of a cut box and another, from their `[2, pairs]` areas in the part that both views showed.
+
+    The box around a tip of an object is no slice of the box around all of it, but one lies in the
+    other. So this is halfway between the IoU and the share of the smaller box.
+    """
+    return (shared / (areas.sum(0) - shared + 1e-12) + shared / (areas.min(0) + 1e-12)) / 2
 
 
 def is_cut(boxes: np.ndarray, region: np.ndarray, frame: np.ndarray) -> np.ndarray:
@@ -187,7 +197,8 @@ def _mend_cut_boxes(
     pairs = neighbours(rows[:, 0], boxes, views)
     pairs = pairs[:, cut[pairs].any(0)]
     shared = clip(*regions[pairs])
-    overlaps = agreement(pairs, shared) if agreement else iou(*clip(boxes[pairs], shared))
+    parts = clip(boxes[pairs], shared)
+    overlaps = agreement(pairs, shared) if agreement else likeness(area(clip(*parts)), area(parts))
     leaders = group(pairs, overlaps, threshold, views, rows[:, 1], chains=True)
     np.minimum.at(joined_start := boxes[:, :2].copy(), leaders, boxes[:, :2])
     np.maximum.at(joined_end := boxes[:, 2:].copy(), leaders, boxes[:, 2:])

@@ -24,11 +24,6 @@ def _bounds(rows: np.ndarray) -> np.ndarray:
     return np.hstack([corners.min(1), corners.max(1)])
 
 
-def _iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    shared = shapely.area(shapely.intersection(a, b))
-    return shared / (shapely.area(a) + shapely.area(b) - shared + 1e-12)
-
-
 def fuse(
     findings: Sequence[Finding], frame: shapely.Polygon, mode: str, threshold: float
 ) -> np.ndarray:
@@ -112,12 +107,22 @@ def _mend_cut_boxes(
     cut = shapely.dwithin(shapes, hidden, fusion.EDGE)
     pairs = fusion.neighbours(rows[:, 0], _bounds(rows), views)
     pairs = pairs[:, cut[pairs].any(0)]
-    alike = _iou(*shapely.intersection(shapes[pairs], regions[pairs[::-1]]))
+    parts = shapely.intersection(shapes[pairs], shapely.intersection(*regions[pairs]))
+    alike = fusion.likeness(shapely.area(shapely.intersection(*parts)), shapely.area(parts))
     leaders = fusion.group(pairs, alike, threshold, views, rows[:, 1], chains=True)
     is_piece = ~np.isin(leaders, leaders[~cut])
     joined, counts = np.unique(leaders[is_piece], return_counts=True)
     for leader in joined[counts > 1]:
         pieces = leaders == leader
-        outline = shapely.oriented_envelope(shapely.multipoints(rows[pieces, 2:].reshape(-1, 2)))
+        outline = _joined(shapes[pieces], regions[pieces])
         rows[pieces, 2:] = np.resize(shapely.get_coordinates(outline), 8)
     return ~cut | is_piece
+
+
+def _joined(pieces: np.ndarray, regions: np.ndarray) -> shapely.Polygon:
+    """Larger pieces fit better, so each adds only what no larger one's view showed."""
+    parts, shown = [], shapely.Polygon()
+    for index in np.argsort(-shapely.area(pieces)):
+        parts.append(shapely.difference(pieces[index], shown))
+        shown = shapely.union(shown, regions[index])
+    return shapely.oriented_envelope(shapely.geometrycollections(parts))
