@@ -1,10 +1,12 @@
-import re
+import runpy
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
-(VERSION,) = re.findall(r'__version__ = "(.+)"', (HERE / "patta/__init__.py").read_text("utf-8"))
+VERSION = runpy.run_path(str(HERE / "patta/support/version.py"))["__version__"]
+    r'__version__ = "(.+)"', (HERE / "patta/support/version.py").read_text("utf-8")
+)
 
 setup(
     name="patta",

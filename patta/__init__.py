@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-__version__ = "1.0.0"
+from .support.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .api import *  # noqa: F403

@@ -8,8 +8,8 @@ from typing import Annotated, Optional
 from PIL import Image
 from typer import Argument, Exit, Option, Typer
 
-from .. import __version__
 from ..pipeline.values import MAX_PIXELS
+from ..support.version import __version__
 from . import terminal
 from .options import (
     Format,

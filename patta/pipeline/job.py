@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, TypeVar
 
-from .. import __version__, arrays
+from .. import arrays
 from ..engine.plan import Outcome
+from ..support.version import __version__
 from ..wrappers import plan_of
 from .feed import Chunks, Feed, Item, Reporter, batches
 from .inputs import Sample
