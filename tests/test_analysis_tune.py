@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from paddle import nn
-from support import Classifier, Recorder, close, noise, save, smooth
+from support import Classifier, Recorder, close, noise, positional, resized, save, smooth
 
 import patta as tta
 from patta.analysis import tuning
@@ -237,6 +237,18 @@ def test_large_masks_are_sampled_and_the_baseline_stays_exact(monkeypatch):
     close(tuned.tuning.score, report.score, 0.005)
     assert report.gain > 0.05
     assert sizes[0] < 4 * images.nbytes / 5
+
+
+def test_masks_of_several_sizes_share_a_batch():
+    images = smooth(6, 3, 20, 20)
+    masks = [resized(x, (side, side)).argmax(0) for x, side in zip(images, (10, 20, 30, 60, 70, 9))]
+    wrapper = tta.SegmentationTTAWrapper(positional, tta.aliases.d4_transform())
+    tuning, report = (
+        tta.tune(wrapper, [(images, masks)]).tuning,
+        tta.evaluate(wrapper, [(images, masks)]),
+    )
+    close(tuning.baseline, report.baseline)
+    assert tuning.adopted
 
 
 def noting_size(init, sizes):

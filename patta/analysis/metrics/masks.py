@@ -107,19 +107,21 @@ class MaskScorer(Scorer):
 
     def _answers(self, x: np.ndarray, truth: Truth, image: int) -> np.ndarray:
         """One image's class ids, shaped like its target."""
-        x = _fitted(x[image : image + 1], truth.targets[image])
-        if not arrays.is_float(x):
-            return class_ids(x[0], "Integer outputs")
-        stored, turn_back = as_stored(x)
-        return turn_back(classes_of(truth.bound).decide(stored))[0].astype("int64", copy=False)
+        return _decided(_fitted(x[image : image + 1], truth.targets[image]), truth)[0]
 
     def record(self, x: np.ndarray, truth: Truth, seen: Any = None) -> Rows:
-        parts = []
-        for image, target in enumerate(truth.targets):
-            shown = None if seen is None else _seen_of(seen, image, target)
-            counts = self._counts(self._answers(x, truth, image), target, shown)
-            parts.append(table(image, np.arange(len(counts)), *counts.T))
-        rows = np.concatenate(parts)
+        # Whole masks are fastest one by one, while they are in the cache, and samples all at once.
+        is_sample = truth.targets[0].weights is not None
+        found = (
+            _decided(x, truth) if is_sample else (self._answers(x, truth, i) for i in range(len(x)))
+        )
+        counts = [
+            self._counts(answers, target, None if seen is None else _seen_of(seen, image, target))
+            for image, (answers, target) in enumerate(zip(found, truth.targets))
+        ]
+        images = np.repeat(np.arange(len(x)), list(map(len, counts)))
+        classes = np.concatenate([np.arange(len(part)) for part in counts])
+        rows = table(images, classes, *np.concatenate(counts).T)
         return rows[rows[:, HITS:].any(1)]
 
     def _counts(self, answers: np.ndarray, target: Target, seen: np.ndarray | None) -> np.ndarray:
@@ -177,8 +179,9 @@ class MaskScorer(Scorer):
     def sample(self, x: np.ndarray, truth: Truth) -> tuple[Callable[[Undone], Undone], Truth]:
         """Pixels of each pair of target and plain answer, so that the plain score stays exact."""
         targets: list[Target] = truth.targets
+        length = sampling.length_for([target.ids[0] for target in targets])
         picks = [
-            sampling.by_stratum([*(target.ids - OUTSIDE), *self._answers(x, truth, image)])
+            sampling.by_stratum([*(target.ids - OUTSIDE), *self._answers(x, truth, image)], length)
             for image, target in enumerate(targets)
         ]
 
@@ -186,13 +189,13 @@ class MaskScorer(Scorer):
             x, seen = output
             values, masks = [], []
             for image, (target, (where, _)) in enumerate(zip(targets, picks)):
-                values.append(_picked(_fitted(x[image : image + 1], target)[0], where))
+                values.append(sampling.picked(_fitted(x[image : image + 1], target)[0], where))
                 if seen is not None:
-                    masks.append(_seen_of(seen, image, target)[where][None])
+                    masks.append(sampling.picked(_seen_of(seen, image, target)[None], where))
             return Undone(np.stack(values), np.stack(masks) if masks else None)
 
         kept = [
-            Target(_picked(target.ids, where), weights)
+            Target(sampling.picked(target.ids, where), weights)
             for target, (where, weights) in zip(targets, picks)
         ]
         return keep, truth._replace(targets=kept)
@@ -218,13 +221,15 @@ class PlaneScorer(MaskScorer):
         return super().census(x[:, :1], truth)
 
 
+def _decided(x: np.ndarray, truth: Truth) -> np.ndarray:
+    if not arrays.is_float(x):
+        return class_ids(x, "Integer outputs")
+    stored, turn_back = as_stored(x)
+    return turn_back(classes_of(truth.bound).decide(stored)).astype("int64", copy=False)
+
+
 def _has_two_classes(x: np.ndarray) -> bool:
     return bool(x.shape[1] <= 2 if arrays.is_float(x) else x.max() <= 1)
-
-
-def _picked(planes: np.ndarray, where: tuple[Any, ...]) -> np.ndarray:
-    """Plane by plane, since NumPy would put the planes last in memory."""
-    return np.stack([plane[where] for plane in planes])
 
 
 def _fitted(x: np.ndarray, target: Target) -> np.ndarray:

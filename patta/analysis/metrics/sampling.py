@@ -6,31 +6,47 @@ from collections.abc import Sequence
 
 import numpy as np
 
-PIXELS = 4096
+from ..strides import as_stored
+
+PIXELS = 2048
 
 
-def by_stratum(planes: Sequence[np.ndarray]) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-    """The indices of `PIXELS` pixels, and how many each stands for. A small image is kept whole.
+def length_for(masks: Sequence[np.ndarray]) -> int:
+    """How many pixels to keep of each mask in a batch."""
+    return min(PIXELS, max(mask.size for mask in masks))
+
+
+def by_stratum(planes: Sequence[np.ndarray], length: int) -> tuple[np.ndarray, np.ndarray]:
+    """The flat indices of `length` pixels, and how many each stands for. A small image is kept whole.
 
     Pixels with the same values in all the planes form a stratum, whose weights add up to its size.
     A stratum's share follows the root of its size, as small ones are rare classes and mistakes.
     """
-    shape, strata = planes[0].shape, np.zeros(planes[0].size, "int64")
-    if len(strata) <= PIXELS:
-        return np.unravel_index(np.arange(len(strata)), shape), np.ones(len(strata))
+    strata = np.zeros(planes[0].size, "int64")
+    if len(strata) <= length:
+        return np.arange(length) % len(strata), 1.0 * (np.arange(length) < len(strata))
     for plane in planes:
         strata = strata * (plane.max() + 1) + plane.ravel()
         strata = _renumbered(strata)
     sizes = np.bincount(strata)
-    wanted = np.sqrt(sizes) / np.sqrt(sizes).sum() * (PIXELS - len(sizes))
+    wanted = np.sqrt(sizes) / np.sqrt(sizes).sum() * (length - len(sizes))
     counts = np.minimum(wanted.astype("int64") + 1, sizes)
     rng, order = np.random.default_rng(0), np.argsort(strata.astype("uint16"), kind="stable")
     members = np.split(order, np.cumsum(sizes)[:-1])
     chosen = [rng.choice(part, count, replace=False) for part, count in zip(members, counts)]
-    # The images of a batch need one length, so pixels of no weight fill it up.
-    filler = (0, PIXELS - counts.sum())
+    # Pixels of no weight fill up the length.
+    filler = (0, length - counts.sum())
     places = np.pad(np.concatenate(chosen), filler)
-    return np.unravel_index(places, shape), np.pad(np.repeat(sizes / counts, counts), filler)
+    weights, order = np.pad(np.repeat(sizes / counts, counts), filler), np.argsort(places)
+    return places[order], weights[order]
+
+
+def picked(planes: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`[C, N]` from `[C, ...]`, without a copy of planes that are flipped or turned."""
+    stored, turn_back = as_stored(planes[None])
+    if stored.strides[1:] != planes.strides:
+        places = turn_back(np.arange(planes[0].size).reshape(stored[:, :1].shape)).take(places)
+    return stored.reshape(len(planes), -1).take(places, axis=1)
 
 
 def _renumbered(strata: np.ndarray) -> np.ndarray:
