@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
 import cv2
 import numpy as np
 
-from ..policies.custom import BaseTransform
+from ..policies.policy import OneOf
+from ..support.documents import from_json
 from ..transforms import AdjustBrightness, AdjustContrast, AdjustSaturation, GaussianBlur, Sharpen
 from .metrics.rows import ACTUAL, CLASS, Rows, images_of, mean, ratio
 from .metrics.scorer import Scorer
@@ -108,9 +110,19 @@ def suggestions(found: dict[str, Any]) -> list[dict[str, Any]]:
     return sorted(ranked, key=lambda line: -line["effect"])[:MOST_SUGGESTIONS]
 
 
-def transforms(suggested: list[dict[str, Any]]) -> list[BaseTransform]:
+def as_candidates(suggested: list[dict[str, Any]]) -> OneOf:
     known = {text_of(*remedy): remedy for pair in REMEDIES.values() for remedy in pair}
-    return [kind([value]) for kind, value in (known[line["transform"]] for line in suggested)]
+    return OneOf(
+        [kind([value]) for kind, value in (known[line["transform"]] for line in suggested)]
+    )
+
+
+def suggested_in(path: Path) -> OneOf:
+    """The candidates of a report that was saved as JSON."""
+    try:
+        return as_candidates(from_json(path.read_bytes())["suggestions"])
+    except (ValueError, TypeError, LookupError) as error:
+        raise ValueError(f"{path} is not a report that evaluate saved as JSON.") from error
 
 
 def _trend(groups: np.ndarray, fifths: np.ndarray, merits: np.ndarray) -> float:

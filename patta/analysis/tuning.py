@@ -11,7 +11,7 @@ from typing import TypeVar
 from ..kinds.kind import Key
 from ..pipeline.images import Location
 from ..pipeline.pipeline import Pipeline
-from ..policies.policy import OneOf, PolicyLike, Views, as_policy
+from ..policies.policy import PolicyLike, Views, as_policy
 from ..support import checks
 from ..support.progress import bar
 from ..wrappers import TTAWrapper
@@ -110,7 +110,7 @@ def _limit(wrapper: TTAWrapper, max_cost: float | None, budget: float | None) ->
 def _pool(subject: Subject, candidates: Report | PolicyLike | None) -> TTAWrapper:
     """The plain view, the wrapper's own, and the other candidates, all of one weight."""
     if isinstance(candidates, Report):
-        candidates = OneOf(sensitivity.transforms(candidates.suggestions))
+        candidates = sensitivity.as_candidates(candidates.suggestions)
     more = [] if candidates is None else as_policy(candidates).recipes
     recipes = [*subject.recipes, *((*recipe, *subject.recipes[0]) for recipe in more)]
     return subject.wrapper.with_views(Views(recipes))

@@ -22,6 +22,7 @@ from .options import (
     Overwrite,
     Policy,
     ResultOptions,
+    SearchOptions,
     Std,
     grouped,
 )
@@ -96,15 +97,18 @@ def tune(
     model: ModelOptions,
     images: ImageOptions,
     labels: LabelOptions,
+    search: SearchOptions,
     out: Annotated[Path, Option(help="The policy file to write, for --tta.")],
     policy: Policy = "candidate",
-    max_views: Annotated[int, Option(help="The most views to keep.", min=1)] = 4,
+    report: Annotated[
+        Optional[Path], Option(help="Save the gain at each cost as .json or .html.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Choose the views of a policy that help on labelled images."""
     from .commands import tune
 
-    tune(model, images, labels, policy, max_views, out, overwrite)
+    tune(model, images, labels, search, policy, out, report, overwrite)
 
 
 @app.command()

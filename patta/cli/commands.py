@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import posixpath
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Callable
@@ -10,6 +10,7 @@ from typing import Any, Callable
 from typer import Exit
 
 from .. import api
+from ..analysis import sensitivity
 from ..analysis.evaluation import Measurements, measure
 from ..arrays.compat import paddle
 from ..pipeline import values
@@ -17,14 +18,20 @@ from ..pipeline.exporting import export_with_config
 from ..pipeline.feed import Failures
 from ..pipeline.folders import FolderRun
 from ..pipeline.images import write_image
-from ..pipeline.labelled import Labelled
 from ..pipeline.pipeline import job_of
 from ..pipeline.preprocessing import Normalize
 from ..pipeline.preview import contact_sheet
 from ..pipeline.ranks import Ranks, cores_for_each
 from ..pipeline.store import check_target
 from . import terminal
-from .options import ImageOptions, LabelOptions, ModelOptions, ResultOptions, keywords
+from .options import (
+    ImageOptions,
+    LabelOptions,
+    ModelOptions,
+    ResultOptions,
+    SearchOptions,
+    keywords,
+)
 
 
 class Printed(Failures):
@@ -50,10 +57,10 @@ def _pipeline(model: ModelOptions, policy: str, *groups: object, **more: Any) ->
     return pipeline
 
 
-def _scoring(labels: LabelOptions, data: Labelled) -> dict[str, Any]:
-    names: Sequence[str] | None = data.class_names or None
+def _scoring(labels: LabelOptions) -> dict[str, Any]:
     chosen = {"metric": labels.metric, "ignore_index": labels.ignore_index}
-    return {**chosen, "class_names": names, "progress": False}
+    groups = posixpath.dirname if labels.group_by_folder else None
+    return {**chosen, "groups": groups, "progress": False}
 
 
 def predict(
@@ -91,7 +98,7 @@ def evaluate(
             out, (".json", ".html"), overwrite, [*job_of(pipeline).files, policy, labels.labels]
         )
     data = pipeline.labelled(images.inputs, labels.labels, reporter=failures, ranks=ranks)
-    parts = ranks.gather(measure(pipeline.wrapper, data, **_scoring(labels, data)))
+    parts = ranks.gather(measure(pipeline, data, **_scoring(labels)))
     failures.gather(ranks)
     if not ranks.leads:
         return
@@ -107,20 +114,34 @@ def tune(
     model: ModelOptions,
     images: ImageOptions,
     labels: LabelOptions,
+    search: SearchOptions,
     policy: str,
-    max_views: int,
     out: Path,
+    report: Path | None,
     overwrite: bool,
 ) -> None:
     if Ranks.launched().count > 1:
         raise ValueError("tune runs in one process. Start it without the launcher.")
     pipeline, failures = _pipeline(model, policy, images), Printed()
-    check_target(out, (".json",), overwrite, [*job_of(pipeline).files, policy, labels.labels])
+    sources = [*job_of(pipeline).files, policy, labels.labels, search.suggestions]
+    check_target(out, (".json",), overwrite, sources)
+    if report:
+        if report.resolve() == out.resolve():
+            raise ValueError("--report and --out must be different files.")
+        check_target(report, (".json", ".html"), overwrite, sources)
+    candidates = sensitivity.suggested_in(search.suggestions) if search.suggestions else None
     data = pipeline.labelled(images.inputs, labels.labels, reporter=failures)
-    tuned = api.tune(pipeline.wrapper, data, max_views, **_scoring(labels, data))
+    limits: dict[str, Any] = {"max_cost": search.max_cost, "budget": search.budget}
+    tuned = api.tune(
+        pipeline, data, search.max_views, candidates=candidates, **limits, **_scoring(labels)
+    )
     terminal.say(tuned.tuning)
-    api.save_policy(tuned, out)
-    terminal.say(f"Use it with --tta {out}")
+    api.save_policy(tuned.wrapper, out)
+    if report:
+        tuned.tuning.save(report)
+    models = [model.model, *(model.also or ())]
+    kept = ", ".join(str(models[i]) for i in tuned.tuning.members or ())
+    terminal.say(f"Use it with --tta {out}" + (f", and these models: {kept}" if kept else ""))
     failures.exit_if_any()
 
 

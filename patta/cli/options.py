@@ -32,7 +32,7 @@ Policy = Annotated[
     str,
     _views(
         "A policy file, or aliases joined by +: none, hflip, vflip, flip, d4, five_crop, "
-        "ten_crop, multiscale:0.75,1,1.25, candidate.",
+        "ten_crop, wide_crop, multiscale:0.75,1,1.25, candidate.",
         "--tta",
         metavar="POLICY",
     ),
@@ -112,6 +112,25 @@ class LabelOptions:
     labels: Annotated[Optional[Path], Option(help="A folder of masks, or a COCO .json.")] = None
     metric: Annotated[Text, Option(help="Another than the task's usual one.")] = None
     ignore_index: Annotated[int, Option(help="The label that is not scored.")] = 255
+    group_by_folder: Annotated[
+        bool, Option("--group-by-folder", help="A folder's images are one video, or one scan.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """What `tune` may choose. A view costs its pixels over those of the plain view."""
+
+    max_views: Annotated[int, Option(help="The most views to keep.", min=1)] = 4
+    max_cost: Annotated[
+        Optional[float], Option(help="The most that they may cost; the plain view costs 1.", min=1)
+    ] = None
+    budget: Annotated[
+        Optional[float], Option(help="The mean cost that early exit may spend.", min=1)
+    ] = None
+    suggestions: Annotated[
+        Optional[Path], Option(help="A .json report, whose transforms to try join the candidates.")
+    ] = None
 
 
 # How the flags that hold several numbers are read.

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import yaml
+
 from ..storing.exporting import export
 from ..support.atomic import replacing
-from . import toolkits
+from ..support.documents import from_yaml
+from . import cropping, toolkits
 from .job import Job
 from .members import Layout
 
@@ -14,7 +17,10 @@ from .members import Layout
 def export_with_config(
     job: Job, out: Path, size: tuple[int | None, ...] | None, overwrite: bool
 ) -> Path:
-    """The new model takes the old one's input, at `size` if that is given."""
+    """The new model takes the old one's input, at `size` if that is given.
+
+    Views that are cut from before the config's crop need the whole image, so that crop is dropped.
+    """
     first, *others = job.members
     if any(member.config != first.config for member in others):
         raise ValueError("Models whose configs differ cannot be exported as one.")
@@ -25,7 +31,8 @@ def export_with_config(
 
     spec = first.image_spec(job.task.extra_inputs)
     channels, is_last, saved_size = Layout.of(spec, any_size=False)
-    sides = size or saved_size
+    cuts_views = job.feed.preprocessing.has(cropping.Surroundings)
+    sides = size or ((None, None) if cuts_views else saved_size)
     shape = [spec.shape[0], *((*sides, channels) if is_last else (channels, *sides))]
     # The same prefix, since a PaddleSeg config names the model's files.
     prefix = out / (first.saved.path.name if first.saved else "model")
@@ -35,6 +42,10 @@ def export_with_config(
         (out / name).unlink(missing_ok=True)
     if config := first.config.path:
         name = config.name if config.name in toolkits.FILE_NAMES else "inference.yml"
+        content = config.read_bytes()
+        if cuts_views:
+            edited = cropping.without_crop(from_yaml(content))
+            content = yaml.safe_dump(edited, encoding="utf-8", allow_unicode=True, sort_keys=False)
         with replacing(out / name) as draft:
-            draft.write_bytes(config.read_bytes())
+            draft.write_bytes(content)
     return saved

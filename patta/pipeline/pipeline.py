@@ -21,7 +21,7 @@ from ..models.loading import load_model
 from ..policies.policy import PolicyLike
 from ..support import checks
 from ..wrappers import TTAWrapper
-from . import alias_text, inputs
+from . import alias_text, cropping, inputs
 from .feed import Feed, Reporter
 from .images import InMemory, Location
 from .inputs import Locations, Sample
@@ -130,6 +130,7 @@ class Pipeline:
         steps = [overrides.steps(member.config, layouts[0].channels) for member in members]
         crops = any(isinstance(step, Centre) for step in itertools.chain(*steps))
         check_options(task_type, {"tile": tile, "crop": crops, "uncertainty": uncertainty})
+        steps = cropping.leave_to_views(wrapper, transforms, steps) if crop is None else steps
         tiling = None if tile is None else Tiling(as_size("tile", tile), overlap)
         extras = task_type.extra_inputs
         preprocessing, layout = fit_members(wrapper, members, layouts, steps, tiling, bool(extras))

@@ -17,7 +17,7 @@ def length_for(masks: Sequence[np.ndarray]) -> int:
 
 
 def by_stratum(planes: Sequence[np.ndarray], length: int) -> tuple[np.ndarray, np.ndarray]:
-    """The flat indices of `length` pixels, and how many each stands for. A small image is kept whole.
+    """The flat indices of `length` pixels, and how many each stands for. A small mask stays whole.
 
     Pixels with the same values in all the planes form a stratum, whose weights add up to its size.
     A stratum's share follows the root of its size, as small ones are rare classes and mistakes.
