@@ -19,7 +19,8 @@ class Table(NamedTuple):
 
 
 def points(x: float, unit: float = 100, sign: str = "") -> str:
-    return "-" if math.isnan(x) else f"{round(unit * x, 2) + 0.0:{sign}.2f}"  # Never -0.00.
+    digits = 4 if unit == 1 else 2
+    return "-" if math.isnan(x) else f"{round(unit * x, digits) + 0.0:{sign}.{digits}f}"  # No -0.
 
 
 def change(unit: float, baseline: float, score: float) -> list[str]:
@@ -32,10 +33,11 @@ def _span(interval: tuple[float, float], unit: float) -> str:
 
 def gain(found: Comparison) -> list[str]:
     before, after, by = change(found.unit, found.baseline, found.score)
+    by += "" if found.unit == 1 else " points"
     groups = f" in {found.groups:,} groups" if found.groups else ""
     sentences = [
-        f"{found.metric} goes from {before} to {after} on {found.images:,} images{groups}: {by} "
-        f"points, {100 * found.confidence:g}% interval {_span(found.interval, found.unit)}."
+        f"{found.metric} goes from {before} to {after} on {found.images:,} images{groups}: {by}, "
+        f"{100 * found.confidence:g}% interval {_span(found.interval, found.unit)}."
     ]
     return sentences + ([f"Pixels ignored: {found.ignored:.2%}."] if found.ignored else [])
 
