@@ -8,6 +8,13 @@ VERSION = runpy.run_path(str(HERE / "patta/support/version.py"))["__version__"]
     r'__version__ = "(.+)"', (HERE / "patta/support/version.py").read_text("utf-8")
 )
 
+OPENCV = "opencv-python-headless>=4.6"
+# Where OpenVINO has no wheel, models run on Paddle Inference.
+OPENVINO = (
+    "openvino>=2026.5; python_version >= '3.11'"
+    " and (sys_platform != 'darwin' or platform_machine == 'arm64')"
+)
+
 setup(
     name="patta",
     version=VERSION,
@@ -20,7 +27,6 @@ setup(
     python_requires=">=3.9",
     install_requires=[
         "numpy>=1.21",
-        "opencv-python-headless>=4.6",
         "shapely>=2",
         # Reports and policy files
         "jinja2",
@@ -37,9 +43,10 @@ setup(
     ],
     entry_points={"console_scripts": ["patta = patta.cli.app:main"]},
     extras_require={
-        # Paddle imports setuptools without declaring it.
-        "cpu": ["paddlepaddle>=2.6.2", "setuptools"],
-        "gpu": ["paddlepaddle-gpu>=2.6.2", "setuptools"],
+        # Paddle imports setuptools without declaring it. OpenCV is here, not above, as the Paddle
+        # toolkits install other builds of it, which this one would overwrite.
+        "cpu": ["paddlepaddle>=2.6.2", "setuptools", OPENCV, OPENVINO],
+        "gpu": ["paddlepaddle-gpu>=2.6.2", "setuptools", OPENCV],
         "test": [
             "pytest",
             "hypothesis",

@@ -5,11 +5,10 @@ import numpy as np
 import paddle
 import pytest
 from paddle import nn
-from support import PADDLE_3, SegNet, close, eager, noise, save
+from support import SegNet, close, eager, noise
 
 import patta as tta
 from patta.models import live
-from patta.models.backends.settings import has_bf16
 
 
 def test_one_graph_serves_every_size_of_a_snapshot():
@@ -102,13 +101,31 @@ def test_a_wrapper_is_refused():
         tta.accelerate(tta.SegmentationTTAWrapper(SegNet(), tta.HorizontalFlip()))
 
 
-@pytest.mark.skipif(not (PADDLE_3 and has_bf16()), reason="Only Paddle 3 crashes, in bf16")
-def test_a_loop_in_bf16_is_refused(tmp_path):
-    class Loop(nn.Layer):
-        def forward(self, x):
-            for _ in range(paddle.shape(x)[0]):
-                x = x * 2
-            return x
+class Keyed(nn.Layer):
+    def forward(self, x):
+        return x * {96: 2.0}.get(x.shape[2], 1.0)
 
-    with pytest.raises(ValueError, match="has a loop"):
-        tta.load_model(save(Loop(), tmp_path / "model"), precision="bf16")
+
+def hooked():
+    net = nn.Sequential(nn.Conv2D(3, 2, 1))
+    net[0].register_forward_pre_hook(lambda _, x: x[0] * 2 if x[0].shape[2] > 80 else x[0])
+    return net
+
+
+@pytest.mark.parametrize("build", [Keyed, hooked])
+def test_python_code_that_looks_at_a_size_is_right_at_every_size(build):
+    net = build()
+    fast = tta.accelerate(net)
+    for height in (8, 9, 10, 11, 12, 96, 13):
+        x = noise(1, 3, height, 8)
+        close(fast(x), eager(net, x))
+
+
+def test_other_layers_are_not_run_again_at_new_sizes():
+    net, shapes = SegNet(), []
+    net.register_forward_pre_hook(lambda *_: shapes.append(paddle.in_dynamic_mode()))
+    fast = tta.accelerate(net)
+    assert fast.backend is None
+    for height in range(8, 16):
+        fast(noise(1, 3, height, 8))
+    assert (sum(shapes), fast.backend) == (2, "openvino")

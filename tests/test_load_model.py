@@ -12,7 +12,7 @@ from paddle import nn
 from support import PADDLE_3, Classifier, SegNet, close, eager, noise, save
 
 import patta as tta
-from patta.models.backends import predictor, runner, settings
+from patta.models.backends import settings
 
 D4, FLIP = tta.aliases.d4_transform(), tta.aliases.hflip_transform()
 PROGRAM = "model.json" if PADDLE_3 else "model.pdmodel"
@@ -182,7 +182,7 @@ def test_strided_and_float64_input(saved):
     close(model(x.astype("float64")), eager(net, x))
 
 
-def test_an_input_that_cannot_run_does_not_cost_the_tuned_path(tmp_path):
+def test_an_input_that_cannot_run_does_not_cost_the_fast_path(tmp_path):
     class Halves(nn.Layer):
         def forward(self, x):
             return x + nn.functional.interpolate(nn.functional.max_pool2d(x, 2), scale_factor=2)
@@ -192,17 +192,7 @@ def test_an_input_that_cannot_run_does_not_cost_the_tuned_path(tmp_path):
     with pytest.raises(ValueError, match="pad_to_multiple"):
         model(noise(1, 3, 9, 9))
     close(model(x), eager(net, x))
-    assert model.runner.level == runner.TUNED
-
-
-def test_a_graph_that_the_tuned_path_gets_wrong_still_gives_the_right_answer(tmp_path, monkeypatch):
-    monkeypatch.setattr("patta.models.backends.onednn.resizes_alike", lambda *args: True)
-    monkeypatch.setattr("patta.arrays.compat.ONEDNN_FAILS_ON_JSON_RESIZE", False)
-    net, x = SegNet(align_corners=True), noise(2, 3, 17, 23)
-    model = tta.load_model(save(net, tmp_path / "model"))
-    with pytest.warns(RuntimeWarning, match="slower path"):
-        close(model(x), eager(net, x))
-    close(model(x), eager(net, x))
+    assert model.backend == "openvino"
 
 
 def test_gradients_need_the_jit_backend(saved):
@@ -253,14 +243,6 @@ def test_no_setting_of_paddles_changes(saved):
     before = [flags[name] for name in names]
     tta.load_model(saved[1])(noise(1, 3, 8, 8))
     assert [flags[name] for name in names] == before
-
-
-def test_the_gpus_way_of_passing_tensors_is_right_on_a_cpu(saved):
-    model = tta.load_model(saved[1], device="cpu")
-    plain = predictor.Predictor(model.saved, model.runner.settings, tuned=False)
-    images = [paddle.to_tensor(noise(1, 3, 9, 12, seed=i)).transpose([0, 1, 3, 2]) for i in (1, 2)]
-    for x, (result,) in zip(images, [plain.run_in_place([x]) for x in images]):
-        close(result, eager(saved[0], x))
 
 
 @pytest.mark.gpu

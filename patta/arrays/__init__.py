@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from . import planes
-from .compat import GATHER_IS_RIGHT, TENSOR_TYPES, dtype_name, paddle
+from . import compat, planes  # The first says so if Paddle or OpenCV is missing.
+from .compat import TENSOR_TYPES, dtype_name, paddle
 
 Array = Any  # A NumPy array or a Paddle tensor.
 
@@ -212,7 +212,7 @@ def only_if(holds: Array, x: Array) -> Array:
 def take(x: Array, indices: Array, axis: int) -> Array:
     if on_host(x):
         return contiguous(x).take(indices, axis)
-    select: Any = paddle.gather if GATHER_IS_RIGHT else paddle.index_select
+    select: Any = paddle.gather if compat.GATHER_IS_RIGHT else paddle.index_select
     return select(x, tensor(indices, x), axis % x.ndim)
 
 

@@ -1,38 +1,38 @@
-"""Imports Paddle, and hides how its versions differ."""
+"""Imports Paddle, names what is not installed, and hides how its versions differ."""
 
 from __future__ import annotations
 
 import copy
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
-try:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "No ccache found")
-        import paddle
-except ModuleNotFoundError as error:
-    if error.name != "paddle":
-        raise
+_NEEDED = {"paddle": "PaddlePaddle", "cv2": "OpenCV"}
+
+if missing := [name for name in _NEEDED if not (sys.modules.get(name) or find_spec(name))]:
     raise ModuleNotFoundError(
-        "patta needs PaddlePaddle, which is not installed. Install patta with its `cpu` or `gpu` "
-        'extra, such as `pip install ".[cpu]"`, or install paddlepaddle or paddlepaddle-gpu.',
-        name="paddle",
-    ) from None
+        f"patta needs {' and '.join(map(_NEEDED.__getitem__, missing))}. Its `cpu` extra brings "
+        'both Paddle and OpenCV, as in `pip install ".[cpu]"`. Beside a Paddle of your own, such '
+        "as one for a GPU, use `pip install opencv-python-headless`.",
+        name=missing[0],
+    )
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "No ccache found")
+    import paddle
 
 VERSION = tuple(int(part) for part in paddle.__version__.split(".")[:2])
 PADDLE_3 = VERSION != (2, 6)  # Development builds call themselves 0.0.
 
-TENSOR_TYPES: tuple[type, ...] = (paddle.Tensor, paddle.static.Variable)
+SYMBOLIC_TYPES: tuple[type, ...] = (paddle.static.Variable,)  # Tensors of a graph being traced.
 LOADED_LAYERS: tuple[type, ...] = (paddle.jit.TranslatedLayer,)
 if PADDLE_3:
-    TENSOR_TYPES += (paddle.pir.Value,)
+    SYMBOLIC_TYPES += (paddle.pir.Value,)
     LOADED_LAYERS += (paddle.jit.pir_translated_layer.PirTranslatedLayer,)
-
-# Paddle issue 77340: oneDNN's interpolation operators cannot be built from a .json model.
-ONEDNN_FAILS_ON_JSON_RESIZE = VERSION == (3, 3)
-ONEDNN_RESIZE_PASS = "interpolate_onednn_pass" if PADDLE_3 else "interpolate_mkldnn_pass"
+TENSOR_TYPES = (paddle.Tensor, *SYMBOLIC_TYPES)
 
 # On a CPU, gather beats index_select and flip. Paddle 2 gets its gradient wrong but on axis 0.
 GATHER_IS_RIGHT = PADDLE_3

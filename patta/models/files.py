@@ -58,6 +58,10 @@ class SavedModel:
     def is_json(self) -> bool:
         return self.path.suffix == ".json"
 
+    def parameters(self) -> dict[str, np.ndarray]:
+        """The weights by name, as views of the file's bytes."""
+        return dict(zip(sorted(self.program.parameters), _stored_tensors(self.weights)))
+
     def jit_layer(self) -> Any:
         with self.on_disk() as prefix:
             if compat.PADDLE_3 and not self.is_json:
@@ -144,8 +148,8 @@ def _read_weights(program_path: Path, program: programs.Program) -> bytes:
         raise FileNotFoundError(f"{path} is missing: it holds the weights of {program_path.name}.")
     content = path.read_bytes()
     try:
-        stored = list(_stored_shapes(content))
-    except (DecodeError, struct.error, KeyError, EOFError, OverflowError, ValueError) as error:
+        stored = [list(x.shape) for x in _stored_tensors(content)]
+    except (DecodeError, struct.error, KeyError, OverflowError, ValueError) as error:
         raise ValueError(f"{path} is cut short or damaged. Copy or save it again.") from error
     mismatch = f"{path} does not belong to {program_path.name}: it holds"
     if len(stored) != len(program.parameters):
@@ -173,7 +177,7 @@ def _read_notes(program_path: Path, program: programs.Program) -> bytes:
     return b""
 
 
-def _stored_shapes(content: bytes) -> Iterator[list[int]]:
+def _stored_tensors(content: bytes) -> Iterator[np.ndarray]:
     """Tensors follow each other by name: version, level offsets, version, description, data."""
     stream = io.BytesIO(content)
 
@@ -184,7 +188,7 @@ def _stored_shapes(content: bytes) -> Iterator[list[int]]:
         for _ in range(unpack("<IQ")[1]):
             stream.seek(unpack("<Q")[0], io.SEEK_CUR)
         tensor = programs.proto.VarType.TensorDesc.FromString(stream.read(unpack("<Ii")[1]))
-        item = np.dtype(programs.DTYPES[tensor.data_type].replace("bfloat", "float")).itemsize
-        if stream.seek(math.prod(tensor.dims) * item, io.SEEK_CUR) > len(content):
-            raise EOFError
-        yield list(tensor.dims)
+        kind = programs.DTYPES[tensor.data_type].replace("bfloat", "uint")  # NumPy has no bfloat16.
+        entries = np.frombuffer(content, kind, math.prod(tensor.dims), stream.tell())
+        stream.seek(entries.nbytes, io.SEEK_CUR)
+        yield entries.reshape(tensor.dims)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -30,10 +29,6 @@ class Graph:
         return {value["%"]: op for op in self for value in results(op)}
 
     @cached_property
-    def _uses(self) -> Counter[int]:
-        return Counter(number for op in self for number in inputs(op))
-
-    @cached_property
     def _new_numbers(self) -> Iterator[int]:
         return itertools.count(max(self._makers) + 1)
 
@@ -42,10 +37,6 @@ class Graph:
 
     def value(self, number: int) -> Value:
         return next(value for value in results(self.maker(number)) if value["%"] == number)
-
-    def is_shared(self, op: Operator) -> bool:
-        """Whether a result of the operator goes to several others."""
-        return any(self._uses[value["%"]] > 1 for value in results(op))
 
     def new_value(self, kind: str, shape: list[int]) -> Value:
         described = {"#": "0.t_dtensor", "D": [{"#": kind}, shape, "NCHW", [], 0]}
@@ -104,5 +95,5 @@ def type_of(value: Value) -> tuple[str, list[int]]:
     return kind["#"], shape
 
 
-def gives_float32(op: Operator) -> bool:
-    return type_of(results(op)[0])[0] == "0.t_f32"
+def parameter_name(op: Operator) -> str:
+    return op["A"][3]

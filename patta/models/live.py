@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import copy
-import threading
 from collections import OrderedDict
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from .. import arrays
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
-from . import saving
-from .backends.predictor import TOLERANCE
-from .backends.runner import Runner, agree, first_line
+from ..support import checks
+from . import saving, turns
+from .backends.agreement import agree
+from .backends.engines import first_line
+from .backends.runner import Refusal, Runner
 from .backends.settings import Settings
+from .backends.trials import Shapes, Trial, Trials, noise_like, shapes_of
 from .interface import ArrayLayer, Native
 from .layers import for_weights, layers_of
 from .specs import InputSpec
 
 KEPT_GRAPHS = 8
-CHECKED_SHAPES = 3  # A graph for any size is trusted once it has matched the Layer on so many.
 
 flatten, pack = paddle.utils.flatten, paddle.utils.pack_sequence_as
 
@@ -36,6 +40,11 @@ class _Flat(paddle.nn.Layer):
         args, kwargs = _fill(self.arguments, inputs)
         # Paddle refuses to save an input that is not used, so each one's shape is an output too.
         return saving.as_outputs(_tensors(self.layer(*args, **kwargs)) + _shapes(inputs))
+
+    def eager(self, inputs: list[Array]) -> Any:
+        args, kwargs = _fill(self.arguments, [arrays.tensor(x).clone() for x in inputs])
+        with paddle.no_grad():
+            return self.layer(*args, **kwargs)
 
 
 def _hollow(value: Any) -> Any:
@@ -59,34 +68,49 @@ def _shapes(inputs: list[Array]) -> list[Array]:
 
 
 class _Graph:
-    """One conversion of a Layer, which checks itself on the first shapes that it meets."""
+    """One conversion of a Layer, which has to match the Layer on seeded random inputs."""
 
     def __init__(self, flat: _Flat, inputs: list[Array], settings: Settings, free: bool) -> None:
-        self.flat, self.tolerance = flat, TOLERANCE[settings.precision]
-        specs = [
+        self.flat, self.tolerance = flat, settings.tolerance
+        self.specs = [
             InputSpec(f"input_{i}", _freed(x) if free else tuple(x.shape), arrays.dtype(x))
             for i, x in enumerate(inputs)
         ]
-        saved = saving.snapshot(copy.deepcopy(flat), specs)
-        self.order = [[s.name for s in specs].index(spec.name) for spec in saved.program.inputs]
+        saved, self.may_depend_on_size = saving.snapshot(copy.deepcopy(flat), self.specs)
+        names = [spec.name for spec in self.specs]
+        self.order = [names.index(spec.name) for spec in saved.program.inputs]
+        own_outputs = saved.program._replace(output_count=saved.program.output_count - len(inputs))
+        saved = replace(saved, program=own_outputs)
         self.runner = Runner(saved, settings, type(flat.layer).__name__)
-        self.checked: set[Any] = set()
+        self.trials = Trials(self.specs, self._eager)
+        self.checked: set[Shapes] = set()
         self.output: Any = None
 
-    def __call__(self, inputs: list[Array]) -> Any:
-        outputs = self.runner(*(inputs[index] for index in self.order))[: -len(inputs)]
-        shapes = tuple(tuple(x.shape) for x in inputs)
-        if shapes not in self.checked and len(self.checked) < CHECKED_SHAPES:
-            args, kwargs = _fill(self.flat.arguments, [arrays.tensor(x).clone() for x in inputs])
-            with paddle.no_grad():
-                expected = self.flat.layer(*args, **kwargs)
-            if not agree(outputs, _tensors(expected), self.tolerance):
-                raise ValueError("the converted graph's results differ from the Layer's")
-            self.output = paddle.utils.map_structure(_hollow, expected)
-            self.checked.add(shapes)
-        return _fill(
-            self.output, [arrays.cpu_tensor(x) if arrays.on_host(x) else x for x in outputs]
-        )
+    def __call__(self, given: list[Array]) -> Any:
+        inputs = [arrays.to_numpy(x) for x in given]
+        self.trials.extend(inputs)
+        for trial in self.trials.held.values():
+            if shapes_of(trial.inputs) not in self.checked:
+                self._check(trial)
+        is_proved = self.trials.cover(inputs) and not self.may_depend_on_size
+        if not is_proved and shapes_of(inputs) not in self.checked:
+            noise = noise_like(self.specs, inputs)
+            self._check(Trial(noise, self._eager(noise)))
+        outputs = [arrays.cpu_tensor(x) if arrays.on_host(x) else x for x in self._run(inputs)]
+        return _fill(self.output, outputs)
+
+    def _run(self, inputs: list[np.ndarray]) -> list[Array]:
+        return self.runner(*(inputs[index] for index in self.order))
+
+    def _eager(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        output = self.flat.eager(inputs)
+        self.output = paddle.utils.map_structure(_hollow, output)
+        return [np.array(x) for x in _tensors(output)]
+
+    def _check(self, trial: Trial) -> None:
+        if not agree(self._run(trial.inputs), trial.expected, self.tolerance):
+            raise ValueError("the converted graph's results differ from the Layer's")
+        self.checked.add(shapes_of(trial.inputs))
 
 
 def _freed(x: Array) -> tuple[int | None, ...]:
@@ -109,10 +133,16 @@ class AcceleratedModel(ArrayLayer):
             compat.set_training(part, False)
         self.graphs: OrderedDict[Any, _Graph] = OrderedDict()
         self.size_bound: set[str] = set()  # Kinds of call that need one graph per shape.
-        self.lock = threading.Lock()
+        self.lock = turns.new_lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return AcceleratedModel, (self.snapshot[0], self.settings)
+
+    @property
+    def backend(self) -> str | None:
+        """The back end that ran the last call, or None before the first."""
+        with self.lock:
+            return next((graph.runner.backend for graph in reversed(self.graphs.values())), None)
 
     def as_layer(self) -> paddle.nn.Layer:
         return copy.deepcopy(self.snapshot[0])
@@ -126,6 +156,8 @@ class AcceleratedModel(ArrayLayer):
             if kind not in self.size_bound:
                 try:
                     return self._run(kind, arguments, inputs, free=True)
+                except (MemoryError, Refusal):
+                    raise
                 except Exception:  # The Layer's own code may raise anything on unknown sizes.
                     pass
             try:
@@ -133,7 +165,7 @@ class AcceleratedModel(ArrayLayer):
                     (kind, *(tuple(x.shape) for x in inputs)), arguments, inputs, False
                 )
             except Exception as error:
-                raise self._explained(error, hollow, inputs) from error
+                raise self._explained(error, arguments, inputs) from error
             self.size_bound.add(kind)
             self.graphs.pop(kind, None)
             return output
@@ -151,10 +183,10 @@ class AcceleratedModel(ArrayLayer):
         self.graphs.move_to_end(key)
         return self.graphs[key](inputs)
 
-    def _explained(self, error: Exception, hollow: Any, inputs: list[Array]) -> Exception:
-        args, kwargs = _fill(hollow, [arrays.tensor(x).clone() for x in inputs])
-        with paddle.no_grad():
-            self.snapshot[0](*args, **kwargs)  # If the input is at fault, the Layer says it best.
+    def _explained(self, error: Exception, arguments: Any, inputs: list[Array]) -> Exception:
+        _Flat(self.snapshot[0], arguments).eager(inputs)  # The Layer names a bad input best.
+        if isinstance(error, (MemoryError, Refusal)):
+            return error
         return ValueError(
             f"{type(self.snapshot[0]).__name__} cannot be accelerated: {first_line(error)}\n"
             "Its forward must convert with paddle.jit.to_static, so no NumPy or randomness. "
@@ -165,6 +197,7 @@ class AcceleratedModel(ArrayLayer):
 def accelerate(
     layer: paddle.nn.Layer,
     *,
+    backend: str = "auto",
     device: str | None = None,
     threads: int | None = None,
     precision: str = "fp32",
@@ -172,7 +205,7 @@ def accelerate(
     """A snapshot of a Layer, in eval mode, on the runtime of `load_model`.
 
     It is converted on the first call, for any size if the Layer allows, and compared with the
-    Layer's own result.
+    Layer on random inputs. `backend`, `device`, `threads` and `precision` are as in `load_model`.
     """
     if not isinstance(layer, paddle.nn.Layer):
         raise TypeError(f"accelerate needs a paddle.nn.Layer, not {type(layer).__name__}.")
@@ -183,4 +216,5 @@ def accelerate(
         )
     if any(isinstance(x, (ArrayLayer, *compat.LOADED_LAYERS)) for x in layers_of(layer)):
         raise TypeError("accelerate needs a live Layer. A saved model is fast through load_model.")
-    return AcceleratedModel(layer, Settings.of(device, threads, precision))
+    checks.choice("backend", backend, ("auto", "openvino", "inference"))
+    return AcceleratedModel(layer, Settings.of(device, threads, precision, backend))

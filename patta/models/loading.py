@@ -27,11 +27,18 @@ def load_model(
 ) -> paddle.nn.Layer:
     """Load a `.json` or `.pdmodel` model from its prefix, its folder or one of its files.
 
-    It runs on Paddle Inference, with all usable cores or on the GPU. `backend="jit"` gives the
-    slower `paddle.jit.load` layer, which has gradients. `output_names` are the keys of the dict
-    that the model returned before it was saved, in any order.
+    Args:
+        path: The prefix, a folder that holds one model, or one of the model's files.
+        backend: "auto" takes the fastest that proves right, and the model's `backend` says which.
+            "openvino" and "inference" (Paddle Inference) ask for one. "jit" gives the slow
+            `paddle.jit.load` layer, which has gradients.
+        device: "cpu", "gpu" or such as "gpu:1". The default is Paddle's current device.
+        threads: How many cores to use. The default is all that this process may.
+        precision: "fp32", or the faster "bf16" on a CPU and "fp16" on a GPU.
+        output_names: The keys of the dict that the model returned before it was saved.
+        check_shape: False lets a model that was saved for one size take others.
     """
-    checks.choice("backend", backend, ("auto", "inference", "jit"))
+    checks.choice("backend", backend, ("auto", "openvino", "inference", "jit"))
     if backend == "jit" and (device, threads, precision) != (None, None, "fp32"):
         raise ValueError('device, threads and precision do not apply to backend="jit".')
     saved, endings = reopen(SavedModel.read(path))
@@ -43,7 +50,8 @@ def load_model(
     if backend == "jit" or (backend == "auto" and elsewhere):
         model = load_jit(saved, saved_as, names)
     else:
-        model = InferenceModel(saved, Settings.of(device, threads, precision), saved_as, names)
+        settings = Settings.of(device, threads, precision, backend)
+        model = InferenceModel(saved, settings, saved_as, names)
     return ArgmaxModel(model) if any(ending.argmax for ending in endings) else model
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..arrays.compat import paddle
-from .backends import onednn
-from .graph import Graph, attribute, attributes, type_of
+from .graph import Graph, attribute, attributes, parameter_name, results, type_of
 from .specs import InputSpec
 
 proto = paddle.base.proto.framework_pb2
@@ -18,6 +17,9 @@ DTYPES = {
     20: "uint8", 21: "int8", 22: "bfloat16", 23: "complex64", 24: "complex128",
 }  # fmt: skip
 _DENSE_TENSOR = 7
+_UNSTORED = "__non_persistable"  # Ends the name of a parameter that is scratch space, as an LSTM's.
+
+OldOperator = Any  # An OpDesc of a .pdmodel.
 
 
 class Program(NamedTuple):
@@ -25,21 +27,24 @@ class Program(NamedTuple):
     output_count: int
     parameters: dict[str, list[int]]  # Shapes by name.
     operators: frozenset[str]
-    unlike: frozenset[str] = frozenset()  # Those that oneDNN would, somewhere, compute otherwise.
-
-    @property
-    def resizes(self) -> set[str]:
-        return {op for op in self.operators if op.removeprefix("1.").startswith(onednn.RESIZES)}
+    has_branches: bool  # Or loops.
+    has_float64: bool
 
 
 def read_json(content: bytes) -> Program:
-    ops = list(Graph(content))
-    declared = (attributes(op) for op in ops if op["#"] == "1.data")
+    graph = Graph(content)
+    declared = (attributes(op) for op in graph if op["#"] == "1.data")
     inputs = [InputSpec.of(found["name"], found["shape"], found["dtype"]) for found in declared]
-    parameters = {op["A"][3]: type_of(op["O"])[1] for op in ops if op["#"] == "p"}
-    names = [op["#"] for op in ops]
-    unlike = frozenset(op["#"] for op in ops if not onednn.is_alike_in_json(op))
-    return Program(inputs, names.count("1.fetch"), parameters, frozenset(names), unlike)
+    shapes = {parameter_name(op): type_of(op["O"])[1] for op in graph if op["#"] == "p"}
+    tensors = [x for op in graph for x in results(op) if x["TT"]["#"] == "0.t_dtensor"]
+    return Program(
+        inputs,
+        output_count=len(graph.fetches()),
+        parameters={name: shape for name, shape in shapes.items() if not name.endswith(_UNSTORED)},
+        operators=frozenset(op["#"] for op in graph),
+        has_branches=len(graph.blocks) > 1,
+        has_float64=any(type_of(x)[0] == "0.t_f64" for x in tensors),
+    )
 
 
 def read_pdmodel(content: bytes) -> Program:
@@ -58,10 +63,18 @@ def read_pdmodel(content: bytes) -> Program:
         InputSpec.of(name, tensors[name].dims, DTYPES[tensors[name].data_type])
         for _, name in sorted(feeds.items())
     ]
-    parameters = {var.name: list(tensors[var.name].dims) for var in dense if var.persistable}
-    names = [op.type for op in ops]
-    unlike = frozenset(op.type for op in ops if not onednn.is_alike_in_pdmodel(op))
-    return Program(inputs, names.count("fetch"), parameters, frozenset(names), unlike)
+    return Program(
+        inputs,
+        output_count=sum(op.type == "fetch" for op in ops),
+        parameters={var.name: list(tensors[var.name].dims) for var in dense if var.persistable},
+        operators=frozenset(op.type for op in ops),
+        has_branches=len(blocks) > 1,
+        has_float64=any(DTYPES.get(x.data_type) == "float64" for x in tensors.values()),
+    )
+
+
+def pdmodel_operators(content: bytes) -> list[OldOperator]:
+    return [op for block in proto.ProgramDesc.FromString(content).blocks for op in block.ops]
 
 
 def pdmodel_to_json(content: bytes, path: Path) -> None:

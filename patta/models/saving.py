@@ -10,10 +10,11 @@ from collections.abc import Sequence
 
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
+from . import peeking
 from .files import SavedModel
 from .specs import InputSpec
 
-_lock = threading.Lock()  # Paddle converts code in global state.
+_lock = threading.RLock()  # Paddle converts code in global state.
 
 
 @paddle.jit.not_to_static
@@ -30,8 +31,10 @@ def save(layer: paddle.nn.Layer, specs: Sequence[InputSpec], prefix: str) -> Non
         paddle.jit.save(layer, prefix, input_spec=[inputs])
 
 
-def snapshot(layer: paddle.nn.Layer, specs: Sequence[InputSpec]) -> SavedModel:
+def snapshot(layer: paddle.nn.Layer, specs: Sequence[InputSpec]) -> tuple[SavedModel, bool]:
+    """The saved model, and whether the layer's Python code looked at a size that is free in it."""
     with tempfile.TemporaryDirectory(prefix="patta-") as folder:
         prefix = os.path.join(folder, "model")
-        save(layer, specs, prefix)
-        return SavedModel.read(prefix)
+        with _lock, peeking.watched() as peekers:
+            save(layer, specs, prefix)
+        return SavedModel.read(prefix), bool(peekers)

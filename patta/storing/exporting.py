@@ -15,7 +15,8 @@ from ..arrays import Array, compat
 from ..arrays.compat import paddle
 from ..engine.plan import Plan
 from ..models import saving
-from ..models.backends.runner import agree, first_line
+from ..models.backends.agreement import agree
+from ..models.backends.engines import first_line
 from ..models.calls import Spatial
 from ..models.files import SUFFIXES, find_program, is_json_program, prefix_of
 from ..models.loading import load_model

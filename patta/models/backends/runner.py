@@ -1,138 +1,165 @@
-"""Runs a saved model on the fastest path that proves right."""
+"""Runs a saved model on the fastest back end that proves right."""
 
 from __future__ import annotations
 
-import re
-import threading
+import time
 import warnings
 from collections.abc import Sequence
-from typing import Any, Callable
+from typing import Callable
 
 import numpy as np
 
 from ... import arrays
-from ...arrays import Array, compat
+from ...arrays import Array
 from ...arrays.compat import paddle
+from .. import turns
 from ..files import SavedModel
-from . import onednn
-from .predictor import TOLERANCE, Predictor
+from . import decisions, sandbox
+from .agreement import agree
+from .candidates import Candidate, candidates
+from .engines import Engine, Recipe, first_line
+from .fixed import FixedShapes
+from .plain import PADDLE_ERRORS, Plain
+from .sandbox import Failure
 from .settings import Settings
+from .trials import Shapes, Trials
 
-Path = Callable[[Sequence[Array]], list[Array]]
+ALLOWED_FAILURES = 3  # An engine is given up when it fails on so many calls that Paddle can run.
 
-TUNED, PLAIN, EAGER = LEVELS = range(3)  # The paths, fastest first.
 
-_PADDLE_ERRORS = (RuntimeError, ValueError, TypeError, IndexError, OSError)
+class Refusal(ValueError):
+    """The one back end that was asked for cannot run the model."""
 
 
 class Runner:
-    """Safe to call from several threads."""
+    """It chooses when it is first used, and is safe to call from several threads."""
 
-    def __init__(self, saved: SavedModel, settings: Settings, layer_name: str = "") -> None:
-        """With `layer_name`, the caller compares the first results with that Layer's."""
-        self.saved, self.settings, self.name = saved, settings, layer_name or saved.path.name
-        if settings.precision == "bf16" and "1.while" in saved.program.operators:
-            raise ValueError(f'{self.name} has a loop, which crashes Paddle in "bf16". Use "fp32".')
-        self.compared: set[Any] = {()} if layer_name else set()
-        self.resizes_on_onednn = settings.gpu is None and bool(saved.program.resizes)
-        self.resizes_on_onednn &= not (saved.is_json and compat.ONEDNN_FAILS_ON_JSON_RESIZE)
-        self.lock = threading.Lock()
-        self.level = TUNED
-        self.path: Path | None = None
-        self._settle(lambda path: None, None)
+    def __init__(self, saved: SavedModel, settings: Settings, name: str = "") -> None:
+        self.given, self.settings, self.name = saved, settings, name or saved.path.name
+        self.saved = decisions.shown(saved)
+        self.plain = Plain(self.saved, settings)
+        self.trials = Trials(saved.program.inputs, self.plain.all_outputs)
+        self.candidates = list(candidates(settings))  # Those that have not failed.
+        self.reasons: list[str] = []  # Why the others did.
+        self.recipe: Recipe | None = None  # That of the first candidate, once it is proved.
+        self.engine: Engine | None = None
+        self.failures = 0
+        self.max_batch: dict[Shapes, int] = {}  # By the shapes of one sample, once memory ran out.
+        self.lock = turns.new_lock()
+
+    def __reduce__(self) -> tuple[type[Runner], tuple[SavedModel, Settings, str]]:
+        return Runner, (self.given, self.settings, self.name)
 
     @property
     def backend(self) -> str:
-        return "jit" if self.level == EAGER else "inference"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, (self.saved, self.settings)
+        with self.lock:
+            self._choose(None)
+            return self.candidates[0].backend if self.recipe else self.plain.backend
 
     def __call__(self, *inputs: Array) -> list[Array]:
         with self.lock:
-            kind = onednn.small_sides(x.shape for x in inputs) if self.resizes_on_onednn else ()
-            if kind not in self.compared and self.level == TUNED:
-                self._compare(inputs)
-                self.compared.add(kind)
-            return self._settle(lambda path: path(inputs), inputs)
+            outputs = self._within_memory([arrays.contiguous(arrays.to_numpy(x)) for x in inputs])
+        # Paddle's operators run on its current device, whichever one holds their tensors.
+        if self.settings.gpu is not None and paddle.get_device() == f"gpu:{self.settings.gpu}":
+            return [paddle.to_tensor(x) for x in outputs]
+        return outputs
 
-    def _settle(self, use: Callable[[Path], Any], inputs: Sequence[Array] | None) -> Any:
-        """Use the fastest path that works. If none does, the input is at fault and none is lost."""
-        errors: list[Exception] = []
-        for level in LEVELS[self.level :]:
+    def _within_memory(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """Halve a batch for which there is no room, and keep to that size."""
+        batch, sample = len(inputs[0]) if inputs[0].ndim else 0, tuple(x.shape[1:] for x in inputs)
+        if batch <= self.max_batch.get(sample, batch):
             try:
-                path, self.path = self.path or self._open(level), None  # An error spoils a path.
-                result = use(path)
-            except _PADDLE_ERRORS as error:
-                errors.append(error)
-                continue
-            self.path, self.level = path, level
-            if errors:
-                self._warn(f"fails: {first_line(errors[0])}")
-            return result
-        cause = errors[min(1, len(errors) - 1)]  # The plain path's words are the clearest.
-        if inputs is None:
-            problem = f"Paddle {paddle.__version__} cannot load {self.saved.path}"
-            raise ValueError(f"{problem}: {first_line(cause)}") from cause
-        hint = "If its sides must be multiples of some number, use a wrapper's pad_to_multiple."
-        if any(0 in x.shape for x in inputs):
-            hint = "An input is empty."
-        raise ValueError(
-            f"{self.name} cannot run on inputs of shape {[list(x.shape) for x in inputs]}: "
-            f"{first_line(cause)} {hint}"
-        ) from cause
+                return self._run(inputs)
+            except MemoryError:
+                self.engine = None
+                self.plain.release()
+                if batch < 2 or not self._takes_samples_apart():
+                    raise
+                self.max_batch[sample] = (batch + 1) // 2
+        return _in_slices(self._within_memory, inputs, self.max_batch[sample])
 
-    def _open(self, level: int) -> Path:
-        if level == EAGER:
-            return _eager_path(self.saved)
-        return Predictor(self.saved, self.settings, tuned=level == TUNED)
+    def _takes_samples_apart(self) -> bool:
+        """Whether a trial's images, run one by one, give the outputs that they gave together."""
+        count = self.given.program.output_count
+        for inputs, expected in self.trials.held.values():
+            if {x.shape[:1] for x in inputs} == {(2,)}:
+                found = _in_slices(self._run, inputs, 1)
+                return agree(found, expected[:count], self.settings.tolerance)
+        return False
 
-    def _compare(self, inputs: Sequence[Array]) -> None:
-        """Some of oneDNN's operators ignore options, so the first sample takes both paths."""
-        batches = {x.shape[0] if x.ndim else None for x in inputs}
-        if len(batches) == 1 and all(s.shape[:1] == (None,) for s in self.saved.program.inputs):
-            inputs = [x[:1] for x in inputs]
-        found = self._settle(lambda path: path(inputs), inputs)
-        if self.level != TUNED:
-            return
+    def _run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        count = self.given.program.output_count
+        self._choose(inputs)
+        if self.recipe is None or not self.trials.cover(inputs) or not all(x.size for x in inputs):
+            return self._run_plainly(inputs, count)
         try:
-            plain = self._open(PLAIN)
-            expected = plain(inputs)
-        except _PADDLE_ERRORS:  # A model with oneDNN's own operators runs nowhere else.
-            expected = found
-        if not agree(found, expected, TOLERANCE[self.settings.precision]):
-            self.path, self.level = plain, PLAIN
-            self._warn("gives other numbers than the plain one.")
+            if self.engine is None:
+                self.engine = self._build(self.recipe)
+            return self.engine(inputs, count)
+        except PADDLE_ERRORS as error:
+            self.engine = None  # An error may have spoilt it.
+            outputs = self._run_plainly(inputs, count)  # If this fails too, the input is at fault.
+            self.failures += 1
+            if self.failures == ALLOWED_FAILURES:
+                self._give_up(f"It keeps failing: {first_line(error)}")
+            return outputs
 
-    def _warn(self, reason: str) -> None:
-        message = f"{self.name} runs on a slower path, as the tuned one {reason}"
+    def _run_plainly(self, inputs: list[np.ndarray], count: int) -> list[np.ndarray]:
+        try:
+            return self.plain(inputs, count)
+        except PADDLE_ERRORS as error:
+            hint = "If its sides must be multiples of some number, use a wrapper's pad_to_multiple."
+            hint = hint if all(x.size for x in inputs) else "An input is empty."
+            raise ValueError(
+                f"{self.name} cannot run on inputs of shape {[list(x.shape) for x in inputs]}: "
+                f"{first_line(error)} {hint}"
+            ) from error
+
+    def _choose(self, inputs: Sequence[np.ndarray] | None) -> None:
+        """Make sure that the first candidate is proved, and for calls such as this."""
+        if self.recipe and (inputs is None or self.trials.cover(inputs)):
+            return
+        if self.candidates:
+            sandbox.prepare(self.candidates[0].module)
+            if self.trials.extend(inputs):
+                self.recipe = self.engine = None
+        while self.candidates and self.trials.held and self.recipe is None:
+            try:
+                self._prove(self.candidates[0])
+            except Failure as failure:
+                self._give_up(str(failure))
+        if not self.candidates and self.settings.backend == "openvino":
+            raise Refusal(f'{self.name} cannot run on "openvino". {self.reasons[-1]}')
+
+    def _prove(self, candidate: Candidate) -> None:
+        recipe = candidate.recipe(self.saved, self.trials.shapes)
+        candidate.prove(recipe, list(self.trials.held.values()))
+        self.recipe, self.failures = recipe, 0
+        self.plain.release()
+        if candidate.settings.precision != self.settings.precision:
+            self._warn(f'in "fp32", not "{self.settings.precision}"')
+
+    def _build(self, recipe: Recipe) -> Engine:
+        start = time.perf_counter()
+        engine, candidate = recipe(), self.candidates[0]
+        if candidate.gains_from_fixed_shapes and any(None in x for x in self.trials.shapes):
+            return FixedShapes(engine, candidate, self.saved, time.perf_counter() - start)
+        return engine
+
+    def _give_up(self, reason: str) -> None:
+        self.reasons.append(reason)
+        self.candidates.pop(0)
+        self.recipe = self.engine = None
+        if not self.candidates and self.settings.backend != "openvino":
+            self._warn("on a slower path, as no fast one proved right")
+
+    def _warn(self, how: str) -> None:
+        message = f"{self.name} runs {how}. {' '.join(dict.fromkeys(self.reasons))}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def _eager_path(saved: SavedModel) -> Path:
-    layer = saved.jit_layer()
-
-    def run(inputs: Sequence[Array]) -> list[Array]:
-        with paddle.no_grad():
-            return paddle.utils.flatten(layer(*(arrays.tensor(x).clone() for x in inputs)))
-
-    return run
-
-
-def agree(found: Sequence[Array], expected: Sequence[Array], tolerance: float) -> bool:
-    """Whether outputs are equal but for rounding, which may also tip a few close decisions."""
-    for a, b in zip(map(arrays.to_numpy, found), map(arrays.to_numpy, expected)):
-        if a.shape != b.shape:
-            return False
-        spread = np.abs(b[np.isfinite(b)]).max(initial=0) if arrays.is_float(b) else 0
-        close = np.isclose(a, b, rtol=0, atol=tolerance * spread + 1e-7, equal_nan=True)
-        if (~close).sum() > max(tolerance, 0.005) * close.size:
-            return False
-    return len(found) == len(expected)
-
-
-def first_line(error: BaseException) -> str:
-    """The cause in one of Paddle's long messages."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    causes = [line for line in lines if re.match(r"\([A-Z]\w+\) |\w+Error: ", line)]
-    return (causes[-1:] or lines or [type(error).__name__])[0][:400]
+def _in_slices(
+    run: Callable[[list[np.ndarray]], list[np.ndarray]], inputs: Sequence[np.ndarray], step: int
+) -> list[np.ndarray]:
+    parts = [run([x[at : at + step] for x in inputs]) for at in range(0, len(inputs[0]), step)]
+    return [np.concatenate(list(map(np.atleast_1d, outputs))) for outputs in zip(*parts)]

@@ -36,6 +36,13 @@ class Settings:
         cores = usable_cores() if threads is None else checks.whole("threads", threads, 1, 1024)
         return cls(gpu, cores, precision, backend)
 
+    @property
+    def tolerance(self) -> float:
+        """How far a result may be from Paddle's plain one, as a share of its largest value."""
+        if self.precision != "fp32":
+            return 0.1
+        return 1e-3 if self.gpu is None else 1e-2  # Recent GPUs round products to 10 bits.
+
 
 def _gpu_of(device: str) -> int | None:
     """A bare "gpu" is the one that Paddle uses, or else the one that its launcher selected."""

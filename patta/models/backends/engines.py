@@ -1,0 +1,29 @@
+"""The interface of a back end."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Callable, Optional, Protocol
+
+import numpy as np
+
+Shape = tuple[Optional[int], ...]  # None is a free side.
+
+
+class Engine(Protocol):
+    """A model that one back end has made ready to run."""
+
+    def __call__(self, inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
+        """The first `count` outputs, in memory of their own. The inputs are contiguous."""
+
+
+Recipe = Callable[[], Engine]  # It can be pickled, so that a sandbox can follow it first.
+
+
+def first_line(error: BaseException) -> str:
+    """The cause in one of Paddle's or OpenVINO's long messages."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    lines = [line for line in lines if not re.match(r"Exception from |Check '.* failed at ", line)]
+    causes = [line for line in lines if re.match(r"\([A-Z]\w+\) |\w+Error: ", line)]
+    return (causes[-1:] or lines or [type(error).__name__])[0][:400]

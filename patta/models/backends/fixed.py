@@ -1,0 +1,64 @@
+"""Gives an engine of its own to each shape that keeps coming, which can be twice as fast."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from ..files import SavedModel
+from .candidates import Candidate
+from .engines import Engine
+from .sandbox import Failure
+from .trials import Shapes, Trial, noise_like, shapes_of
+
+# A shape gets its engine after it has run for so many times as long as building one takes, and for
+# so many calls, as proving one takes two more.
+PAYBACK = 3
+MIN_CALLS = 10
+
+KEPT_SHAPES = 8
+KEPT_BYTES = 2**29  # Each engine has a copy of the weights.
+_COUNTED_SHAPES = 1000
+_SANDBOX_SECONDS = 0.3
+
+
+class FixedShapes:
+    def __init__(
+        self, general: Engine, candidate: Candidate, saved: SavedModel, build_seconds: float
+    ) -> None:
+        self.general, self.candidate, self.saved = general, candidate, saved
+        self.cost = _SANDBOX_SECONDS + 2 * build_seconds  # It is built there, and then here.
+        self.capacity = min(KEPT_SHAPES, 1 + KEPT_BYTES // (len(saved.weights) + 1))
+        self.engines: OrderedDict[Shapes, Engine] = OrderedDict()
+        self.calls: Counter[Shapes] = Counter()
+
+    def __call__(self, inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
+        shapes = shapes_of(inputs)
+        if shapes in self.engines:
+            self.engines.move_to_end(shapes)
+            return self.engines[shapes](inputs, count)
+        start = time.perf_counter()
+        outputs = self.general(inputs, count)
+        if len(self.calls) > _COUNTED_SHAPES:
+            self.calls.clear()
+        self.calls[shapes] += 1
+        spent = self.calls[shapes] * (time.perf_counter() - start)
+        if self.calls[shapes] >= MIN_CALLS and spent >= PAYBACK * self.cost:
+            self._fix(shapes, noise_like(self.saved.program.inputs, inputs))
+        return outputs
+
+    def _fix(self, shapes: Shapes, inputs: list[np.ndarray]) -> None:
+        """OpenVINO fuses other operators for a fixed shape, so the new engine is proved too."""
+        del self.calls[shapes]
+        self.engines[shapes] = self.general
+        with suppress(Failure, RuntimeError):
+            trial = Trial(inputs, self.general(inputs, self.saved.program.output_count))
+            recipe = self.candidate.recipe(self.saved, shapes)
+            self.candidate.prove(recipe, [trial])
+            self.engines[shapes] = recipe()
+        if len(self.engines) > self.capacity:
+            self.engines.popitem(last=False)

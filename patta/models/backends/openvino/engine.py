@@ -1,0 +1,49 @@
+"""Compiles a saved model with OpenVINO, and runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..engines import Shape
+from . import pdmodel, translation
+from .library import ov
+
+
+class OpenVino:
+    def __init__(
+        self,
+        program: bytes,
+        weights: bytes | Mapping[str, np.ndarray],
+        shapes: Mapping[str, Shape],
+        threads: int,
+        precision: str,
+    ) -> None:
+        """A `.pdmodel` comes with its file of weights, and a `.json` with its arrays by name."""
+        free = {name: [-1 if side is None else side for side in x] for name, x in shapes.items()}
+        if isinstance(weights, bytes):
+            model = pdmodel.read(program, weights, free)
+        else:
+            model = translation.translate(program, weights, free)
+        options = {
+            # Left alone, OpenVINO picks half precision wherever the processor has it.
+            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_CPU_PINNING": False,  # Several processes would all take the same cores.
+        }
+        self.compiled = ov.Core().compile_model(model, "CPU", options)
+        self.request = self.compiled.create_infer_request()
+        self.names = list(shapes)
+
+    def __call__(self, inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
+        # The request reuses its own memory, so outputs of a known shape are written to ours.
+        outputs = {}
+        for index, port in enumerate(self.compiled.outputs[:count]):
+            if port.partial_shape.is_static and port.shape:
+                outputs[index] = np.empty(port.shape, port.element_type.to_dtype())
+                self.request.set_output_tensor(index, ov.Tensor(outputs[index], shared_memory=True))
+        self.request.infer(dict(zip(self.names, inputs)), share_inputs=True, share_outputs=True)
+        for index in set(range(count)) - set(outputs):
+            outputs[index] = self.request.get_output_tensor(index).data.copy()
+        return [outputs[index] for index in range(count)]

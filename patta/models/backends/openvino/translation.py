@@ -1,0 +1,66 @@
+"""Turns a `.json` program, which OpenVINO cannot read, into one of its models."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ... import graph
+from . import arithmetic, detection, layers, resizing, shaping  # noqa: F401  They fill OPERATORS.
+from .library import ops, ov
+from .nodes import OPERATORS, Model, Node, keywords_of, output, rank, require
+
+_TYPES = {
+    "0.t_f32": ov.Type.f32, "0.t_f64": ov.Type.f64, "0.t_i32": ov.Type.i32, "0.t_i64": ov.Type.i64,
+    "0.t_ui8": ov.Type.u8, "0.t_i8": ov.Type.i8, "0.t_bool": ov.Type.boolean,
+}  # fmt: skip
+
+
+def translate(
+    program: bytes, weights: Mapping[str, np.ndarray], shapes: Mapping[str, list[int]]
+) -> Model:
+    values: dict[int, Any] = {0: None}
+    parameters, outputs = [], {}
+    for op in graph.Graph(program).main:
+        given = [values[number] for number in graph.inputs(op)]
+        results = graph.results(op)
+        if op["#"] == "p":
+            require(graph.parameter_name(op) in weights, "the scratch space of a recurrent layer")
+            made = [ops.constant(weights[graph.parameter_name(op)])]
+        elif op["#"] == "1.data":
+            name = graph.attributes(op)["name"]
+            made = [ops.parameter(shapes[name], _TYPES[graph.type_of(results[0])[0]], name)]
+            made[0].output(0).set_names({name})
+            parameters += made
+        elif op["#"] == "1.fetch":
+            outputs[graph.attributes(op)["col"]], made = ops.result(given[0]), given
+        else:
+            made = _restated(op, given)
+        values.update((found["%"], _as_declared(x, found)) for x, found in zip(made, results))
+    return ov.Model([outputs[position] for position in sorted(outputs)], parameters)
+
+
+def _restated(op: graph.Operator, given: Sequence[Any]) -> list[Any]:
+    """An operator's first results. Those that only serve training are left out."""
+    if op["#"] == "0.combine":
+        return [given]
+    if op["#"] == "0.split":
+        return given[0]
+    name = op["#"].removeprefix("1.").removesuffix("_")
+    require(name in OPERATORS, f"the operator {name}")
+    function, options = OPERATORS[name], graph.attributes(op)
+    wanted = {key: options[key] for key in keywords_of(function) if key in options}
+    made = function(*given, **wanted)
+    return list(made) if isinstance(made, tuple) else [made]
+
+
+def _as_declared(x: Node | list[Node], declared: graph.Value) -> Node | list[Node]:
+    """The program states each result's dtype, so the operators need not attend to it."""
+    if isinstance(x, list):
+        return x
+    kind, shape = graph.type_of(declared)
+    require(kind in _TYPES, f"tensors of type {kind[4:]}")
+    require(rank(x) == len(shape), "a result with other axes than its own")
+    return output(x if x.get_element_type() == _TYPES[kind] else ops.convert(x, _TYPES[kind]))

@@ -1,0 +1,134 @@
+"""Tries an engine in another process, where a crash or a hang harms nothing.
+
+One process serves all trials, and ends when it has been idle for a while. It is started afresh
+rather than forked, as the engines' thread pools do not survive a fork everywhere.
+"""
+
+from __future__ import annotations
+
+import atexit
+import faulthandler
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from subprocess import DEVNULL, PIPE, Popen
+
+import numpy as np
+
+from .engines import Recipe, first_line
+
+IDLE_SECONDS = 20
+PATIENCE_SECONDS = 300
+
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.serve(sys.argv[1])"
+
+Arrays = list[np.ndarray]
+
+
+class Failure(Exception):
+    """An engine could not be built or run, or gave wrong numbers."""
+
+
+class _Sandbox:
+    def __init__(self) -> None:
+        self.process: Popen[bytes] | None = None
+        self.lock = threading.RLock()
+
+    def start(self, module: str) -> Popen[bytes]:
+        """A new process imports the module while this one prepares the trials."""
+        with self.lock:
+            if self.process is not None and self.process.poll() is not None:
+                self.stop()
+            if self.process is None:
+                if getattr(sys, "frozen", False):  # There the executable is the application.
+                    raise OSError("A frozen application cannot start Python.")
+                command = [sys.executable, "-c", _PROGRAM, module, *map(str, sys.path)]
+                self.process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+            return self.process
+
+    def stop(self) -> None:
+        with self.lock:
+            process, self.process = self.process, None
+            if process is not None:
+                process.kill()
+                with suppress(OSError), process:  # This closes its pipes and waits for it.
+                    pass
+
+    def ask(self, job: object) -> list[Arrays] | str:
+        with self.lock:
+            process = self.start(__name__)
+            assert process.stdin
+            assert process.stdout
+            try:
+                pickle.dump(job, process.stdin, pickle.HIGHEST_PROTOCOL)
+                process.stdin.flush()
+                return pickle.load(process.stdout)
+            except (OSError, EOFError, pickle.UnpicklingError):
+                status = process.wait()
+            except BaseException:  # After an interruption, the next reply would be a stale one.
+                self.stop()
+                raise
+            if status == _IDLE_STATUS:  # It ended just as the job came.
+                return self.ask(job)
+            return f"It crashed or hung, with exit status {status}."
+
+
+_IDLE_STATUS = 75
+_sandbox = _Sandbox()
+atexit.register(_sandbox.stop)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_sandbox.__init__)  # type: ignore[misc]
+
+
+def prepare(module: str) -> None:
+    """Start the process ahead of its first job, which will need that module."""
+    with suppress(OSError):
+        _sandbox.start(module)
+
+
+def close() -> None:
+    _sandbox.stop()
+
+
+def run(recipe: Recipe, calls: Sequence[Arrays], count: int) -> list[Arrays]:
+    """Build an engine in the sandbox, and give its first `count` outputs for each call."""
+    try:
+        reply = _sandbox.ask((recipe, calls, count, PATIENCE_SECONDS))
+    except OSError as error:
+        reply = f"No process could be started to try it: {error}"
+    if isinstance(reply, str):
+        raise Failure(reply)
+    return reply
+
+
+def serve(module: str) -> None:
+    """The sandbox's own loop. What the engines print must not mix with the replies."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    with suppress(ImportError):
+        import_module(module)
+    while True:
+        idle = threading.Timer(IDLE_SECONDS, os._exit, [_IDLE_STATUS])
+        idle.start()
+        if not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+            os._exit(0)
+        idle.cancel()
+        pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+
+def _answer(
+    recipe: Recipe, calls: Sequence[Arrays], count: int, patience: float
+) -> list[Arrays] | str:
+    faulthandler.dump_traceback_later(patience, exit=True)  # It works without the GIL.
+    try:
+        engine = recipe()
+        return [engine(inputs, count) for inputs in calls]
+    except Exception as error:
+        return first_line(error)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
