@@ -148,18 +148,25 @@ def test_float64_is_not_narrowed(tmp_path):
     close(loaded(net, tmp_path)(noise(1, 3, 4, 4)), noise(1, 3, 4, 4) * 2)
 
 
-@fast_backends
-def test_a_reshape_that_guards_a_size_fails(tmp_path, backend):
-    def guarded(x):
-        too_small = (paddle.shape(x)[2:3] < 32).astype("int32")
-        return x + paddle.zeros([1]).reshape(1 + too_small).sum()
+GUARDED = {
+    "a sum": lambda x, bad: x + paddle.zeros([1]).reshape(1 + bad).sum(),
+    "a term": lambda x, bad: x + paddle.zeros([1]).reshape(1 + bad),
+    "the output": lambda x, bad: x.reshape(paddle.shape(x).astype("int32") + bad),
+    "between reshapes": lambda x, bad: x.reshape(bad * 8 - 1).reshape(paddle.shape(x)),
+}
 
-    model = loaded(Link(guarded), tmp_path, backend)
-    for _ in range(4):
-        close(model(noise(1, 3, 40, 9)), noise(1, 3, 40, 9))
+
+@pytest.mark.parametrize("form", GUARDED)
+def test_a_reshape_that_guards_a_graph_fails(tmp_path, form):
+    def guarded(x):
+        is_bad = paddle.logical_or(paddle.shape(x)[2:3] < 32, x.max().reshape([1]) > 100)
+        return GUARDED[form](x, is_bad.astype("int32"))
+
+    model, x = loaded(Link(guarded), tmp_path), noise(1, 3, 40, 9)
+    for bad in (x[:, :, :24], x + 100) * 2:
+        close(model(x), x)
         with pytest.raises(ValueError, match="cannot run on inputs of shape"):
-            model(noise(1, 3, 24, 9))
-    assert model.backend == backend
+            model(bad)
 
 
 def test_a_shape_that_keeps_coming_gets_its_own_engine(segmenter, monkeypatch):

@@ -54,6 +54,8 @@ def enable(config: paddle.inference.Config, saved: SavedModel, precision: str) -
     is_leaky = bool(operators & {"leaky_relu", "1.leaky_relu"})
     for name in _MISREAD_ATTENTION + (_CRASH_ON_LEAKY_RELU if is_leaky else ()):
         config.delete_pass(name)
+    if saved.program.has_float64:  # It finds no such kernel, and silently drops the scale.
+        config.delete_pass("operator_scale_onednn_fuse_pass")
     if saved.is_json:
         if not all(map(_is_alike_in_json, Graph(saved.content))):
             config.delete_pass("onednn_placement_pass")  # Fused convolutions stay on oneDNN.

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..engines import Shape
-from . import pdmodel, translation
+from . import guards, pdmodel, translation
 from .library import ov
+from .nodes import require
 
 
 class OpenVino:
@@ -26,6 +27,7 @@ class OpenVino:
             model = pdmodel.read(program, weights, free)
         else:
             model = translation.translate(program, weights, free)
+        require(not guards.has_guard(model), "a graph that checks its own input")
         options = {
             # Left alone, OpenVINO picks half precision wherever the processor has it.
             "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
