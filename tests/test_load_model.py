@@ -182,13 +182,15 @@ def test_strided_and_float64_input(saved):
     close(model(x.astype("float64")), eager(net, x))
 
 
-def test_an_input_that_cannot_run_does_not_cost_the_fast_path(tmp_path):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_input_that_cannot_run_does_not_cost_the_fast_path(tmp_path, threads):
     class Halves(nn.Layer):
         def forward(self, x):
             return x + nn.functional.interpolate(nn.functional.max_pool2d(x, 2), scale_factor=2)
 
     net, x = Halves(), noise(1, 3, 8, 8)
-    model = tta.load_model(save(net, tmp_path / "model"))
+    model = tta.load_model(save(net, tmp_path / "model"), threads=threads)
+    model(x)
     with pytest.raises(ValueError, match="pad_to_multiple"):
         model(noise(1, 3, 9, 9))
     close(model(x), eager(net, x))

@@ -246,10 +246,11 @@ def test_a_constant_output(tmp_path):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 @fast_backends
-@pytest.mark.parametrize("live", [False, True])
-def test_a_fork_while_another_thread_is_in_the_model(segmenter, backend, live):
+@pytest.mark.parametrize(("live", "threads"), [(False, 2), (True, 1)])
+def test_a_fork_while_another_thread_is_in_the_model(segmenter, backend, live, threads):
     net, x, stop = segmenter[0], noise(2, 3, 200, 200), threading.Event()
-    model = tta.accelerate(net, backend=backend) if live else tta.load_model(segmenter[1], backend)
+    build = partial(tta.accelerate, net) if live else partial(tta.load_model, segmenter[1])
+    model = build(backend=backend, threads=threads)
     expected = model(x).numpy()
 
     def keep_busy():

@@ -10,6 +10,7 @@ from ..engines import Shape
 from . import guards, pdmodel, translation
 from .library import ov
 from .nodes import require
+from .options import options_for
 
 
 class OpenVino:
@@ -28,13 +29,7 @@ class OpenVino:
         else:
             model = translation.translate(program, weights, free)
         require(not guards.has_guard(model), "a graph that checks its own input")
-        options = {
-            # Left alone, OpenVINO picks half precision wherever the processor has it.
-            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
-            "INFERENCE_NUM_THREADS": threads,
-            "ENABLE_CPU_PINNING": False,  # Several processes would all take the same cores.
-        }
-        self.compiled = ov.Core().compile_model(model, "CPU", options)
+        self.compiled = ov.Core().compile_model(model, "CPU", options_for(threads, precision))
         self.request = self.compiled.create_infer_request()
         self.names = list(shapes)
 
