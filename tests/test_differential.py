@@ -6,8 +6,9 @@ Each version of Paddle saves in its own format, so the two runs of the tests cov
 import os
 
 import pytest
-from differential import chain, compare, loaded, odd_shapes, with_statistics
+from differential import chain, compare, odd_shapes, with_statistics
 from paddle.vision import models
+from support import save
 
 import patta as tta
 
@@ -23,7 +24,11 @@ if "PATTA_CHAINS" in os.environ:
 @pytest.mark.filterwarnings("ignore:.*slower path")
 def test_a_generated_chain(tmp_path, seed, backend):
     net = chain(seed)
-    compare(net, loaded(net, tmp_path, backend), odd_shapes(seed, 6, 8, 50), seed)
+    try:
+        prefix = save(net, tmp_path / "model")
+    except ValueError:
+        pytest.skip("Paddle 2 cannot work out the free sides of some chains")
+    compare(net, tta.load_model(prefix, backend), odd_shapes(seed, 6, 8, 50), seed)
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
