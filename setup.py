@@ -5,8 +5,6 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = runpy.run_path(str(HERE / "patta/support/version.py"))["__version__"]
-    r'__version__ = "(.+)"', (HERE / "patta/support/version.py").read_text("utf-8")
-)
 
 OPENCV = "opencv-python-headless>=4.6"
 # Where OpenVINO has no wheel, models run on Paddle Inference.
