@@ -32,6 +32,7 @@ setup(
         "pycocotools",
         "pydantic>=2",
         "rich",
+        "scikit-image>=0.19",
         "scipy",
         # The command
         "filelock",
@@ -53,6 +54,6 @@ setup(
             "scikit-learn",
             "tifffile",
         ],
-        "examples": ["huggingface-hub", "safetensors", "scikit-image"],
+        "examples": ["huggingface-hub", "safetensors"],
     },
 )

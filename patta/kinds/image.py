@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import arrays
 from ..arrays import Array, sizes
+from ..support import checks
 from ..views.routes import Route
 from .kind import Answer, Context
 from .maps import BoundMap, Map
@@ -15,9 +17,20 @@ from .maps import BoundMap, Map
 class Image(Map):
     """Values per pixel, `[B, C, H, W]` or `[B, H, W]`, at any stride or magnification.
 
-    They are no classes, so integers are averaged too, and come back as floats. `channels_last`,
-    `merge_mode` and `flip_pairs` are as for `Mask`.
+    They are no classes, so integers are averaged too, and come back as floats. `value_range` holds
+    the values of black and white, which PSNR and SSIM need; None suits a quantity such as depth.
+    `channels_last`, `merge_mode` and `flip_pairs` are as for `Mask`.
     """
+
+    value_range: Sequence[float] | None = (0, 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = () if self.value_range is None else checks.listed("value_range", self.value_range)
+        ends = tuple(checks.number("value_range", end) for end in given)
+        if ends and (len(ends) != 2 or ends[0] >= ends[1]):
+            raise ValueError(f"value_range must be a low and a high value, not {ends}.")
+        self._set(value_range=ends)
 
     def bind(self, context: Context) -> BoundImage:
         return BoundImage(self, context)

@@ -76,6 +76,12 @@ class Objects:
         sightings = [self._sightings[index] for index in np.flatnonzero(kept).tolist()]
         return Objects(self.boxes[kept], sightings, self.size)
 
+    def resized(self, size: Size) -> Objects:
+        """The objects in the same image at another size."""
+        x, y = np.divide(size, self.size)[::-1]
+        boxes = (self.boxes * [1, 1, x, y, x, y]).astype(self.boxes.dtype)
+        return self._moved(boxes, patches.scaling(x, y), size)
+
     def _moved(self, boxes: np.ndarray, matrix: np.ndarray, size: Size | None) -> Objects:
         sightings = [[one.moved(matrix) for one in group] for group in self._sightings]
         return Objects(boxes, sightings, size)

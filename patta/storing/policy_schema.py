@@ -49,6 +49,7 @@ class Output(Part):
     min_score: Optional[float] = None
     channels: Optional[list[int]] = None
     unit: Optional[bool] = None
+    value_range: Optional[list[float]] = None
 
 
 class Policy(Part):
