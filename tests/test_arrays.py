@@ -103,7 +103,7 @@ def test_turns_have_first_and_second_gradients(k):
     close(second, 2 * np.rot90(weights, -k, (2, 3)))
 
 
-def test_what_is_remembered_of_one_size_does_not_reach_the_next():
+def test_one_size_does_not_reach_the_next():
     def policy():
         return [tta.FiveCrops(), tta.Scale([1.5]), tta.Rotate90([90])]
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from dataclasses import replace
 from functools import partial
 
@@ -20,7 +21,7 @@ from paddle.vision import ops
 from support import SegNet, close, eager, noise, save
 
 import patta as tta
-from patta.models.backends import candidates, fixed, inference, sandbox
+from patta.models.backends import candidates, fixed, inference, runner, sandbox
 from patta.models.backends.agreement import agree
 from patta.models.backends.settings import Settings, has_bf16
 from patta.models.files import SavedModel
@@ -179,6 +180,16 @@ def test_a_shape_that_keeps_coming_gets_its_own_engine(segmenter, monkeypatch):
     engine = model.runner.engine
     assert [shapes[0][3] for shapes in engine.engines] == [9, 10]
     assert engine.general not in engine.engines.values()
+
+
+@fast_backends
+def test_an_engine_does_not_gather_shapes_for_ever(segmenter, monkeypatch, backend):
+    monkeypatch.setattr(runner, "SHAPES_PER_ENGINE", 3)
+    model, engines = tta.load_model(segmenter[1], backend), []
+    for width in (8, 9, 10, 8, 11):
+        close(model(noise(1, 3, 9, width)), eager(segmenter[0], noise(1, 3, 9, width)))
+        engines.append(weakref.ref(model.runner.engine))
+    assert [engine() is None for engine in engines] == [True, True, True, True, False]
 
 
 class Yolo(nn.Layer):

@@ -9,9 +9,7 @@ Borrowed arrays are read-only, which keeps users' data safe: `tensor` copies wha
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,10 +22,6 @@ Array = Any  # A NumPy array or a Paddle tensor.
 HALF = ("float16", "bfloat16")
 _ARRAY_TYPES: Any = (np.ndarray, *TENSOR_TYPES)
 _HOST_TYPES: Any = (np.ndarray, np.generic)
-_CPU = paddle.CPUPlace()
-_BLANK = paddle.Tensor(value=np.zeros(1, "float32"), place=_CPU)
-_SMALL = 8192  # Up to so many entries, copying a tensor takes less time than sharing it.
-_name_of = cache(lambda dtype: dtype.name if isinstance(dtype, np.dtype) else dtype_name(dtype))
 
 
 def is_array(x: Any) -> bool:
@@ -49,7 +43,7 @@ def library(x: Array) -> Any:
 
 
 def dtype(x: Array) -> str:
-    return _name_of(x.dtype)
+    return x.dtype.name if on_host(x) else dtype_name(x.dtype)
 
 
 def is_float(x: Array) -> bool:
@@ -68,12 +62,12 @@ def floating(x: Array) -> Array:
 class _Memory:
     """Shows a CPU tensor's memory to NumPy, and keeps it alive. Paddle 2's DLPack would copy."""
 
-    def __init__(self, source: paddle.Tensor, shape: tuple[int, ...], kind: np.dtype) -> None:
-        self.source = source.detach()
+    def __init__(self, source: paddle.Tensor) -> None:
+        self.source, kind = source.detach(), np.dtype(dtype(source))
         self.__array_interface__ = {
             "version": 3,
             "data": (source.data_ptr(), True),
-            "shape": shape,
+            "shape": tuple(source.shape),
             "strides": None
             if source.is_contiguous()
             else tuple(s * kind.itemsize for s in source.strides),
@@ -87,19 +81,16 @@ def _needs_gradient(x: paddle.Tensor) -> bool:
 
 def borrow(x: Any, what: str = "The input") -> Array:
     """The fastest form of `x` to compute on. Half precision becomes float32."""
-    if not isinstance(x, _ARRAY_TYPES):
+    if not is_array(x):
         raise TypeError(f"{what} must be a Paddle tensor or a NumPy array, not {type(x).__name__}.")
-    name = _name_of(x.dtype)
-    if name in HALF:
-        x, name = x.astype("float32"), "float32"
-    if isinstance(x, _HOST_TYPES):
+    if dtype(x) in HALF:
+        x = x.astype("float32")
+    if on_host(x):
         view = np.asarray(x, x.dtype.newbyteorder("=")).view()
     elif tracing() or not x.place.is_cpu_place() or _needs_gradient(x):
         return x
-    elif math.prod(shape := tuple(x.shape)) > _SMALL:
-        return np.asarray(_Memory(x, shape, np.dtype(name)))
-    else:
-        view = x.numpy()
+    else:  # An empty tensor has no memory to show.
+        view = x.numpy() if 0 in x.shape else np.asarray(_Memory(x))
     view.setflags(write=False)
     return view
 
@@ -111,7 +102,7 @@ def to_numpy(x: Any) -> np.ndarray:
 
 def tensor(x: Array, like: Array = None) -> paddle.Tensor:
     """`x` as a tensor, where the tensor `like` is, or else on Paddle's default device."""
-    if not isinstance(x, _HOST_TYPES):
+    if not on_host(x):
         return x
     x = np.asarray(x)
     if x.dtype.kind == "u" and x.itemsize > 1:  # Paddle reads uint16 as bfloat16.
@@ -129,9 +120,7 @@ def tensor(x: Array, like: Array = None) -> paddle.Tensor:
 
 def cpu_tensor(x: np.ndarray) -> paddle.Tensor:
     """A tensor that takes over a contiguous array's memory."""
-    result = _BLANK.clone()  # Paddle's constructor takes three times as long.
-    result.get_tensor().set(x, _CPU, x.size > 0)
-    return result
+    return paddle.Tensor(value=x, place=paddle.CPUPlace(), zero_copy=x.size > 0)
 
 
 def hand_back(result: Array, source: Array) -> paddle.Tensor:

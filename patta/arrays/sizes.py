@@ -6,48 +6,34 @@ the same arithmetic becomes part of the graph.
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
-from typing import Any, Callable, TypeVar
+from typing import Any
 
 import numpy as np
 
-from . import Array, tracing
+from . import Array
 from .compat import TENSOR_TYPES, paddle
 
 Side = Any
 Size = tuple[Side, ...]
-Result = TypeVar("Result")
 
-_TENSOR_TYPES = frozenset(TENSOR_TYPES)
 _SLACK = 1e-6  # Keeps a quotient that should be whole from being rounded the wrong way.
 
 
 def known(*sides: Side) -> bool:
-    return _TENSOR_TYPES.isdisjoint(map(type, sides))
-
-
-def remembered(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Work something out once for each size. In an export it must enter the graph each time."""
-    cached = functools.lru_cache(256)(function)
-    return functools.wraps(function)(lambda *args: (function if tracing() else cached)(*args))
+    return not any(isinstance(side, TENSOR_TYPES) for side in sides)
 
 
 def same(first: Size, second: Size) -> bool:
     """Whether two sizes are certain to be equal."""
-    if known(*first, *second):
-        return all(map(operator.eq, first, second))
     return all(a is b or (known(a, b) and a == b) for a, b in zip(first, second))
 
 
 def size_of(x: Array, rank: int) -> Size:
-    size = tuple(x.shape)[-rank:]
-    if min(size) >= 0:  # Paddle 2 multiplies the -1 of a free side, as in a pixel shuffle.
-        return size
+    """Any negative side is free: Paddle 2 multiplies the -1, as in a pixel shuffle."""
     return tuple(
         side if side >= 0 else paddle.shape(x)[axis : axis + 1].astype("float64")
-        for axis, side in enumerate(size, x.ndim - rank)
+        for axis, side in enumerate(tuple(x.shape)[-rank:], x.ndim - rank)
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import arrays
 from ..arrays import Array
-from .kernel import arithmetic, one_operator
+from .kernel import arithmetic
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
@@ -31,13 +31,13 @@ def _rgb(x: Array, purpose: str) -> list[Array]:
     return [x[..., channel : channel + 1, :, :] for channel in range(3)]
 
 
-@one_operator
+@arithmetic
 def add(x: Array, value: float) -> Array:
     """Add a value to every pixel."""
     return arrays.contiguous(x) + value
 
 
-@one_operator
+@arithmetic
 def multiply(x: Array, factor: float) -> Array:
     """Multiply every pixel."""
     return arrays.contiguous(x) * factor

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any, Callable, TypeVar, cast
 
 import numpy as np
 
 from .. import arrays
 from ..arrays import Array
-from ..arrays.compat import paddle
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Array])
 
 _NARROW = ("bool", "uint8", "int8", "int16")  # Most of Paddle's operators refuse these.
-_REUSED = 2**23  # From so many float32 entries on, Paddle's results lie in fresh, slow pages.
 
 
 def kernel(body: Kernel) -> Kernel:
@@ -23,7 +20,7 @@ def kernel(body: Kernel) -> Kernel:
 
     @functools.wraps(body)
     def run(x: Array, *args: Any, **kwargs: Any) -> Array:
-        if arrays.on_host(x) and x.dtype.char != "e":  # Not float16.
+        if arrays.on_host(x) and arrays.dtype(x) != "float16":
             return body(x, *args, **kwargs)
         work = arrays.borrow(x)
         if not arrays.on_host(work) and arrays.dtype(work) in _NARROW:
@@ -52,17 +49,5 @@ def arithmetic(body: Kernel) -> Kernel:
         low, high = (0, 1) if name == "bool" else (np.iinfo(name).min, np.iinfo(name).max)
         result = result.round().clip(float(low), float(high)).astype(name)
         return result if arrays.on_host(x) else arrays.tensor(result, x)
-
-    return cast(Kernel, run)
-
-
-def one_operator(body: Kernel) -> Kernel:
-    """Arithmetic that Paddle does as fast as NumPy, so that borrowing would only add to it."""
-    general = arithmetic(body)
-
-    @functools.wraps(body)
-    def run(x: Array, *args: Any, **kwargs: Any) -> Array:
-        direct = isinstance(x, paddle.Tensor) and arrays.dtype(x) == "float32"
-        return (body if direct and math.prod(x.shape) < _REUSED else general)(x, *args, **kwargs)
 
     return cast(Kernel, run)

@@ -83,7 +83,6 @@ def window(x: Array, start: Size, size: Size) -> Array:
     return x
 
 
-@sizes.remembered
 def _window_parts(whole: Size, start: Size, size: Size) -> tuple[Any, list[tuple[int, Array]]]:
     """Slices for the axes on which a window lies within the image, and indices for the others."""
     within: list[slice] = []

@@ -58,7 +58,6 @@ def _sources(old: Any, new: Any, aligned: bool) -> Array:
     return (2 * index + 1) * old / (2 * new) - 0.5
 
 
-@sizes.remembered
 def _nearest_sources(old: Any, new: Any, aligned: bool) -> Array:
     return sizes.clamp(_sources(old, new, aligned) + 0.500001, old).astype("int64")
 

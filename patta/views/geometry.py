@@ -128,7 +128,6 @@ class Rescale(Step):
     original_size: tuple[int, ...] | None = None
     linear = True
 
-    @sizes.remembered
     def output_size(self, size: Size) -> Size:
         if not isinstance(self.target, tuple):
             return scaled_size(size, self.target)
@@ -183,7 +182,6 @@ class Crop(Step):
     def output_size(self, size: Size) -> Size:
         return self._start_and_size(size)[1]
 
-    @sizes.remembered
     def _start_and_size(self, size: Size) -> tuple[Size, Size]:
         cropped = tuple(
             given or sizes.at_least(sizes.portion(side, self.DEFAULT_SHARE), 1)

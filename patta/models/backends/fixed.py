@@ -22,7 +22,6 @@ MIN_CALLS = 10
 
 KEPT_SHAPES = 8
 KEPT_BYTES = 2**29  # Each engine has a copy of the weights.
-_COUNTED_SHAPES = 1000
 _SANDBOX_SECONDS = 0.3
 
 
@@ -43,8 +42,6 @@ class FixedShapes:
             return self.engines[shapes](inputs, count)
         start = time.perf_counter()
         outputs = self.general(inputs, count)
-        if len(self.calls) > _COUNTED_SHAPES:
-            self.calls.clear()
         self.calls[shapes] += 1
         spent = self.calls[shapes] * (time.perf_counter() - start)
         if self.calls[shapes] >= MIN_CALLS and spent >= PAYBACK * self.cost:

@@ -22,9 +22,10 @@ from .fixed import FixedShapes
 from .plain import PADDLE_ERRORS, Plain
 from .sandbox import Failure
 from .settings import Settings
-from .trials import Shapes, Trials
+from .trials import Shapes, Trials, shapes_of
 
 ALLOWED_FAILURES = 3  # An engine is given up when it fails on so many calls that Paddle can run.
+SHAPES_PER_ENGINE = 200  # Engines keep something of each shape, so they are built afresh.
 
 
 class Refusal(ValueError):
@@ -44,6 +45,7 @@ class Runner:
         self.recipe: Recipe | None = None  # That of the first candidate, once it is proved.
         self.engine: Engine | None = None
         self.failures = 0
+        self.seen: set[Shapes] = set()
         self.max_batch: dict[Shapes, int] = {}  # By the shapes of one sample, once memory ran out.
         self.lock = turns.new_lock()
 
@@ -71,12 +73,16 @@ class Runner:
             try:
                 return self._run(inputs)
             except MemoryError:
-                self.engine = None
-                self.plain.release()
+                self._free_memory()
                 if batch < 2 or not self._takes_samples_apart():
                     raise
                 self.max_batch[sample] = (batch + 1) // 2
         return _in_slices(self._within_memory, inputs, self.max_batch[sample])
+
+    def _free_memory(self) -> None:
+        self.engine = None
+        self.plain.release()
+        self.seen.clear()
 
     def _takes_samples_apart(self) -> bool:
         """Whether a trial's images, run one by one, give the outputs that they gave together."""
@@ -90,6 +96,9 @@ class Runner:
     def _run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         count = self.given.program.output_count
         self._choose(inputs)
+        self.seen.add(shapes_of(inputs))
+        if len(self.seen) > SHAPES_PER_ENGINE:
+            self._free_memory()
         if self.recipe is None or not self.trials.cover(inputs) or not all(x.size for x in inputs):
             return self._run_plainly(inputs, count)
         try:
