@@ -1,7 +1,13 @@
-"""Times patta, PaTTA, PaddleSeg and ttach in turns, on the same weights. Needs Paddle 3."""
+"""Times patta beside PaTTA, PaddleSeg, ttach and a loop written by hand on OpenVINO.
+
+They take turns, on the same weights. It needs Paddle 3, and PicoDet needs PaddleDetection's source
+in the folder that the variable PPDET names.
+"""
 
 import argparse
 import json
+import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,6 +21,7 @@ from benchmarks import datasets, rivals
 from examples import resnet18
 from patta import functional
 from patta.arrays.compat import paddle
+from patta.models.backends.settings import has_bf16
 
 ALL = ("PaTTA", "ttach", "jit", "passes", "patta")
 
@@ -43,6 +50,26 @@ WORKS = [
     Work("CamVid, tiles of 1664 x 2048", "tiles", "large", ("PaddleSeg", *ALL[2:]), tolerance=1),
     Work("Undo and merge, D4", "merge", "logits", ("PaTTA", "ttach", "patta")),
 ]
+BY_HAND = ("OpenVINO", "pdmodel", "json", "accelerate", "bf16")[: 4 + has_bf16()]
+ARCHITECTURES = {
+    "MobileNetV3": ("classifier", "2x224x224"),
+    "ResNet-50": ("classifier", "2x224x224"),
+    "PP-LiteSeg": ("segmenter", "1x384x512"),
+    "SegFormer": ("segmenter", "1x384x512"),
+    "TopFormer": ("segmenter", "1x384x512"),
+    "OCRNet": ("segmenter", "1x384x512"),
+    "PicoDet": ("detector", "1x320x320"),
+    # These were first timed after the runtime was written.
+    "ShuffleNetV2": ("classifier", "1x96x96"),
+    "DenseNet-121": ("classifier", "4x160x160"),
+    "BiSeNetV2": ("segmenter", "1x192x256"),
+    "Fast-SCNN": ("segmenter", "1x768x1024"),
+}
+WORKS += [
+    Work(f"{name}, four flips", job, size, BY_HAND, int(size[0]), saved_as=name, tolerance=1e-3)
+    for name, (job, size) in ARCHITECTURES.items()
+    if name != "PicoDet" or "PPDET" in os.environ
+]
 EARLY_EXIT_IMAGES = 200  # Its cost depends on the image; that of the other libraries does not.
 
 
@@ -60,10 +87,25 @@ def prepare(data, folder):
     np.savez(folder / "camvid.npz", **{name: value.numpy() for name, value in weights.items()})
 
 
+def saved_architecture(name):
+    """The folder that holds it in both formats. It is kept for the next run."""
+    folder = rivals.HOME / "models" / name
+    for form, python in (("json", sys.executable), ("pdmodel", rivals.paddle2_python())):
+        if not (folder / form).exists():
+            command = [python, "-m", "benchmarks.architectures", name, folder / form / "model"]
+            subprocess.run(command, check=True)
+    return folder
+
+
 def start(work, library, data, folder):
     ours = library in ("patta", "passes")
     camvid = data / "camvid" / (work.saved_as if ours else "model-paddle3") / "model"
     path = folder / "resnet18" if work.images == "imagenet" else camvid
+    if work.libraries == BY_HAND:
+        path = saved_architecture(work.saved_as)
+        batch, *size = map(int, work.images.split("x"))
+        images = np.random.default_rng(0).standard_normal((batch, 3, *size), "float32")
+        np.save(folder / f"{work.images}.npy", images)
     count = EARLY_EXIT_IMAGES if ours and work.job == "early" else work.count
     python = rivals.torch_python() if library == "ttach" else sys.executable
     arguments = [library, work.job, path, work.images, count, work.precision, folder]
@@ -103,7 +145,8 @@ def measure(work, data, folder, rounds):
         found = np.load(folder / f"{library}.npy")[: len(expected)]
         error = np.abs(found - expected).max() / np.abs(expected).max()
         agreement = np.mean(found.argmax(1) == expected.argmax(1))
-        if error > work.tolerance or agreement < 0.95:
+        # With random weights, classes nearly tie, so bf16's error is only reported.
+        if library != "bf16" and (error > work.tolerance or agreement < 0.95):
             sys.exit(
                 f"{work.title}: {library} differs by {error:.1e}; {agreement:.1%} of classes agree"
             )
@@ -134,25 +177,30 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="run the works whose title holds this")
+    parser.add_argument("--only", default="", help="run the works whose title matches this")
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     rivals.old_patta(), rivals.paddleseg_infer()
     results = {}
     with tempfile.TemporaryDirectory() as folder:
-        prepare(options.data, Path(folder))
-        for work in (work for work in WORKS if options.only in work.title):
+        works = [work for work in WORKS if re.search(options.only, work.title)]
+        works = [work for work in works if work.precision == "fp32" or has_bf16()]
+        if any(work.libraries != BY_HAND for work in works):
+            prepare(options.data, Path(folder))
+        for work in works:
             rows = results[work.title] = measure(work, options.data, Path(folder), options.rounds)
             print(f"\n{work.title} (ms per image: median, interquartile range)")
             for library, row in rows.items():
+                # How many times faster patta is: than this library, or than the loop by hand.
+                slow, fast = (rows["OpenVINO"], row) if "OpenVINO" in rows else (row, rows["patta"])
                 print(
                     f"  {library:10} {row['ms']:8.1f} {row['spread']:6.1f} "
-                    f"{row['ms'] / rows['patta']['ms']:6.2f}x {row['mb']:6.0f} MB  "
+                    f"{slow['ms'] / fast['ms']:6.2f}x {row['mb']:6.0f} MB  "
                     f"off by {row['error']:.0e}",
                     flush=True,
                 )
     if options.plot:
-        plot(results, options.plot)
+        plot({title: rows for title, rows in results.items() if "patta" in rows}, options.plot)
 
 
 if __name__ == "__main__":

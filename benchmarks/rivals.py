@@ -1,10 +1,12 @@
 """Installs the other libraries apart from this one, under .peers/, and imports them."""
 
 import importlib.util
+import shutil
 import subprocess
 import sys
 import venv
 from pathlib import Path
+from unittest.mock import MagicMock
 
 HOME = Path(__file__).resolve().parent.parent / ".peers"
 
@@ -31,11 +33,33 @@ def paddleseg_infer():
     return _import("paddleseg==2.8.0", "paddleseg/core/infer.py", "paddleseg_infer")
 
 
-def torch_python():
-    """The interpreter of an environment that has PyTorch and ttach."""
-    folder = HOME / "torch"
-    if not (folder / "ready").exists():
-        venv.create(folder, with_pip=True)
-        _pip(folder / "bin/python", "torch==2.13.0", "ttach==0.0.3", "numpy")
-        (folder / "ready").touch()
+def paddleseg_models():
+    paddleseg_infer()
+    for name in ("visualdl", "filelock", "prettytable"):  # Only its training needs these.
+        sys.modules.setdefault(name, MagicMock())
+    sys.path.append(str(HOME / "paddleseg"))
+    return importlib.import_module("paddleseg.models")
+
+
+def _python(name, *requirements):
+    """The interpreter of an environment of its own."""
+    folder = HOME / name
+    if not folder.exists():
+        try:
+            venv.create(folder, with_pip=True)
+            _pip(folder / "bin/python", *requirements)
+        except BaseException:
+            shutil.rmtree(folder)
+            raise
     return folder / "bin/python"
+
+
+def torch_python():
+    return _python("torch", "torch==2.13.0", "ttach==0.0.3", "numpy")
+
+
+def paddle2_python():
+    """Paddle 3 cannot save PaddleSeg's models as `.pdmodel`, so Paddle 2 does."""
+    toolkits = "opencv-python-headless pyyaml scikit-learn scikit-image shapely six requests tqdm"
+    toolkits += " pyclipper pycocotools terminaltables typeguard==2.13.3"
+    return _python("paddle2", "paddlepaddle==2.6.2", "setuptools", *toolkits.split())

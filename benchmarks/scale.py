@@ -41,11 +41,24 @@ def startup(path):
     print(f"accelerate ResNet-18 and call it: {seconds(lambda: tta.accelerate(layer)(x)):.2f} s")
 
 
+def first_result(path, form):
+    """Loading plus the first result of a U-Net, beside OpenVINO's own. Imports are not counted."""
+    from benchmarks import by_hand, peers
+
+    folder, x = peers.saved_architecture("U-Net"), noise(1, 3, 384, 512)
+    assert tta.load_model
+    ours = seconds(lambda: tta.load_model(folder / form)(x))
+    theirs = seconds(
+        lambda: by_hand.compiled(folder / "pdmodel/model", {"image": list(x.shape)})(x)
+    )
+    print(f"U-Net from .{form}: {ours:.2f} s, OpenVINO {theirs:.2f} s ({ours / theirs:.1f}x)")
+
+
 def views(path, count):
     policy = [tta.aliases.flip_transform(), tta.Add(np.arange(int(count) // 4) / 100)]
     wrapper = tta.SegmentationTTAWrapper(tta.load_model(path), policy)
     seconds(lambda: wrapper(noise(1, 3, 360, 480)), 3)
-    print(f"{len(wrapper.tasks)} views of 360 x 480: peak {peak_mb():.0f} MB")
+    print(f"{count} views of 360 x 480: peak {peak_mb():.0f} MB")
 
 
 def sizes(path):
@@ -107,6 +120,8 @@ def exported(path):
 
 PARTS = [
     "startup",
+    "first_result json",
+    "first_result pdmodel",
     "views 4",
     "views 36",
     "sizes",

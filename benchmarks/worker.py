@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +88,37 @@ def with_paddle(library, job, path, x, precision):
     return passes_of(model, run) if library == "passes" else run
 
 
+def with_flips(library, job, path, x):
+    """Four flips on one of `architectures`. `path` is the folder that holds both of its formats."""
+    if library == "OpenVINO":
+        from benchmarks import by_hand
+
+        return getattr(by_hand, job)(f"{path}/pdmodel/model", x)
+    import patta as tta
+    from benchmarks import architectures
+
+    if library == "accelerate":
+        model = tta.accelerate(architectures.build(Path(path).name))
+    elif library == "bf16":
+        model = tta.load_model(f"{path}/json", precision="bf16")
+    else:
+        model = tta.load_model(f"{path}/{library}")
+    flips = tta.aliases.flip_transform()
+    if job == "detector":
+        wrapper, ones = tta.DetectionTTAWrapper(model, flips, "nms"), np.ones((1, 2), "float32")
+        return lambda: wrapper(x, scale_factor=ones)[0][:1, 1:2]
+    kind = tta.ClassificationTTAWrapper if job == "classifier" else tta.SegmentationTTAWrapper
+    return partial(kind(model, flips), x)
+
+
+def settle(run):
+    """Reach at once the steady state, in which each shape has an engine of its own."""
+    from patta.models.backends import fixed
+
+    fixed.PAYBACK, fixed.MIN_CALLS = 0, 1
+    run()
+
+
 def passes_of(model, run):
     """The model's calls alone, which no TTA on this runtime can beat."""
     inputs = []
@@ -107,11 +139,14 @@ def passes_of(model, run):
 def main(library, job, path, images, count, precision, folder):
     folder = Path(folder)
     x = np.array(np.load(folder / f"{images}.npy", mmap_mode="r")[: int(count)])
-    run = (
-        with_ttach(job, path, x, folder)
-        if library == "ttach"
-        else with_paddle(library, job, path, x, precision)
-    )
+    if job in ("classifier", "segmenter", "detector"):
+        run = with_flips(library, job, path, x)
+    elif library == "ttach":
+        run = with_ttach(job, path, x, folder)
+    else:
+        run = with_paddle(library, job, path, x, precision)
+    if library not in ("ttach", "OpenVINO", "PaTTA", "PaddleSeg", "jit"):
+        settle(run)
     np.save(folder / f"{library}.npy", np.asarray(run()))
     print("ready", flush=True)
     for _ in sys.stdin:

@@ -27,7 +27,7 @@ def test_a_generated_chain(tmp_path, seed, backend):
     try:
         prefix = save(net, tmp_path / "model")
     except ValueError:
-        pytest.skip("Paddle 2 cannot work out the free sides of some chains")
+        pytest.skip("Paddle cannot work out the free sides of some chains")
     compare(net, tta.load_model(prefix, backend), odd_shapes(seed, 6, 8, 50), seed)
 
 

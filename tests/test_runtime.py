@@ -344,12 +344,17 @@ def test_a_batch_is_halved_when_memory_runs_out(tmp_path, monkeypatch, mixes_ima
     assert batches == [7, 4]
 
 
+def test_a_nearest_resize_picks_paddles_pixels_at_every_size(tmp_path):
+    net = Link(lambda x: F.interpolate(F.max_pool2d(x, 3, 3, 1), paddle.shape(x)[2:]))
+    model = loaded(net, tmp_path, "openvino")
+    compare(net, model, [(1, 3, 4, width) for width in range(70, 130)])
+
+
 @pytest.mark.skipif(not has_bf16(), reason="needs a CPU with bfloat16")
 def test_bf16_does_not_round_positions(tmp_path):
     net = Link(lambda x, conv: F.interpolate(conv(x), paddle.shape(x)[2:]), nn.Conv2D(3, 2, 3, 3))
     model, x = tta.load_model(save(net, tmp_path / "model"), precision="bf16"), noise(1, 3, 9, 1001)
     close(model(x), eager(net, x), atol=0.05)
-    assert model.backend == "openvino"
 
 
 @pytest.mark.skipif(not has_bf16(), reason="needs a CPU with bfloat16")

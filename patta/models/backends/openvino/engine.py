@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..engines import Shape
-from . import guards, pdmodel, translation
+from . import guards, pdmodel, resizing, translation
 from .library import ov
 from .nodes import require
 from .options import options_for
@@ -29,6 +29,8 @@ class OpenVino:
         else:
             model = translation.translate(program, weights, free)
         require(not guards.has_guard(model), "a graph that checks its own input")
+        is_rounded = precision == "bf16" and resizing.counts_pixels_in_floats(model)
+        require(not is_rounded, "a nearest resize in bf16, which cannot count past 256")
         self.compiled = ov.Core().compile_model(model, "CPU", options_for(threads, precision))
         self.request = self.compiled.create_infer_request()
         self.names = list(shapes)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from .library import ops
-from .nodes import Node, ints, like, operator, rank, require, sides, vector
+from .nodes import Model, Node, ints, like, operator, rank, require, sides, vector
 
 _EXACT_STEP = 1 / 64  # A side times a multiple of this is not rounded in float32.
+_PLACES = "places of "  # Begins the name of a node that holds the positions of pixels.
 
 
 @operator("bilinear_interp", "trilinear_interp", "nearest_interp")
@@ -65,16 +66,28 @@ def _floats(x: Node) -> Node:
     return ops.convert(x, "f32")
 
 
+def _quotient(x: Node, y: Node) -> Node:
+    """Unless told not to, OpenVINO multiplies by the reciprocal, which rounds differently."""
+    quotient = ops.divide(x, y)
+    quotient.get_rt_info()["nonconvertable_divide_0"] = ""
+    return quotient
+
+
+def counts_pixels_in_floats(model: Model) -> bool:
+    return any(node.friendly_name.startswith(_PLACES) for node in model.get_ops())
+
+
 def _nearest(x: Node, axis: int, count: Node, scale: float | None, align_corners: bool) -> Node:
     """OpenVINO divides where Paddle multiplies, and so picks another pixel at some sizes."""
     before, after = _floats(sides(x, axis)), _floats(count)
     if align_corners:
         one = like(1, before)
-        ratio = ops.divide(ops.subtract(before, one), ops.maximum(ops.subtract(after, one), one))
+        ratio = _quotient(ops.subtract(before, one), ops.maximum(ops.subtract(after, one), one))
     else:
-        ratio = ops.divide(before, after) if scale is None else like(1 / scale, before)
+        ratio = _quotient(before, after) if scale is None else like(1 / scale, before)
     places = ops.multiply(_floats(ops.range(ints(0), count, ints(1), "i64")), ratio)
     places = ops.floor(ops.add(places, like(0.5, places)) if align_corners else places)
+    places.friendly_name = _PLACES + places.name
     return ops.gather(x, ops.convert(places, "i64"), axis)
 
 
