@@ -18,7 +18,7 @@ from differential import Link, compare, loaded, with_statistics
 from paddle import nn
 from paddle.nn import functional as F
 from paddle.vision import ops
-from support import SegNet, close, eager, noise, save
+from support import PADDLE_3, SegNet, close, eager, noise, save
 
 import patta as tta
 from patta.models.backends import candidates, fixed, inference, runner, sandbox
@@ -147,6 +147,13 @@ def test_a_size_that_only_the_model_knows(tmp_path):
 def test_float64_is_not_narrowed(tmp_path):
     net = Link(lambda x: ((x.astype("float64") + 1e9) - paddle.full([1], 1e9, "float64")) * 2)
     close(loaded(net, tmp_path)(noise(1, 3, 4, 4)), noise(1, 3, 4, 4) * 2)
+
+
+@pytest.mark.skipif(not PADDLE_3, reason="only a .json is judged operator by operator")
+def test_an_exported_flip_counts_in_float64_but_runs_on_openvino(segmenter, tmp_path):
+    wrapper = tta.SegmentationTTAWrapper(segmenter[0], tta.aliases.d4_transform())
+    model = tta.load_model(tta.export(wrapper, tmp_path, [None, 3, None, None]), "openvino")
+    close(model(noise(2, 3, 9, 301)), wrapper(noise(2, 3, 9, 301)))
 
 
 GUARDED = {

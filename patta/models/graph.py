@@ -95,5 +95,9 @@ def type_of(value: Value) -> tuple[str, list[int]]:
     return kind["#"], shape
 
 
+def is_float64(value: Value) -> bool:
+    return value["TT"]["#"] == "0.t_dtensor" and type_of(value)[0] == "0.t_f64"
+
+
 def parameter_name(op: Operator) -> str:
     return op["A"][3]

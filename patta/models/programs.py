@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..arrays.compat import paddle
-from .graph import Graph, attribute, attributes, parameter_name, results, type_of
+from .graph import Graph, attribute, attributes, is_float64, parameter_name, results, type_of
 from .specs import InputSpec
 
 proto = paddle.base.proto.framework_pb2
@@ -36,14 +36,13 @@ def read_json(content: bytes) -> Program:
     declared = (attributes(op) for op in graph if op["#"] == "1.data")
     inputs = [InputSpec.of(found["name"], found["shape"], found["dtype"]) for found in declared]
     shapes = {parameter_name(op): type_of(op["O"])[1] for op in graph if op["#"] == "p"}
-    tensors = [x for op in graph for x in results(op) if x["TT"]["#"] == "0.t_dtensor"]
     return Program(
         inputs,
         output_count=len(graph.fetches()),
         parameters={name: shape for name, shape in shapes.items() if not name.endswith(_UNSTORED)},
         operators=frozenset(op["#"] for op in graph),
         has_branches=len(graph.blocks) > 1,
-        has_float64=any(type_of(x)[0] == "0.t_f64" for x in tensors),
+        has_float64=any(is_float64(value) for op in graph for value in results(op)),
     )
 
 

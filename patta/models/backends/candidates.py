@@ -59,7 +59,7 @@ def candidates(settings: Settings) -> Iterator[Candidate]:
 
 def _for_openvino(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]) -> Recipe:
     program = saved.program
-    if program.has_float64:
+    if program.has_float64 and not saved.is_json:  # A .json is judged operator by operator.
         raise Failure("OpenVINO would compute its float64 values in float32.")
     if program.has_branches:
         raise Failure("It has branches or loops, and a trial would not take them all.")

@@ -9,6 +9,7 @@ from typing import Callable, Optional, Protocol
 import numpy as np
 
 Shape = tuple[Optional[int], ...]  # None is a free side.
+_PREAMBLE = r"Exception from |Check '.* failed at |FrontEnd API failed|While validating"
 
 
 class Engine(Protocol):
@@ -24,6 +25,6 @@ Recipe = Callable[[], Engine]  # It can be pickled, so that a sandbox can follow
 def first_line(error: BaseException) -> str:
     """The cause in one of Paddle's or OpenVINO's long messages."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    lines = [line for line in lines if not re.match(r"Exception from |Check '.* failed at ", line)]
+    lines = [line for line in lines if not re.match(_PREAMBLE, line)]
     causes = [line for line in lines if re.match(r"\([A-Z]\w+\) |\w+Error: ", line)]
     return (causes[-1:] or lines or [type(error).__name__])[0][:400]

@@ -10,7 +10,7 @@ import numpy as np
 from ... import graph
 from . import arithmetic, detection, layers, resizing, shaping  # noqa: F401  They fill OPERATORS.
 from .library import ops, ov
-from .nodes import OPERATORS, Model, Node, keywords_of, output, rank, require
+from .nodes import OPERATORS, Model, Node, keywords_of, output, rank, require, value
 
 _TYPES = {
     "0.t_f32": ov.Type.f32, "0.t_f64": ov.Type.f64, "0.t_i32": ov.Type.i32, "0.t_i64": ov.Type.i64,
@@ -38,6 +38,8 @@ def translate(
             outputs[graph.attributes(op)["col"]], made = ops.result(given[0]), given
         else:
             made = _restated(op, given)
+        if any(map(graph.is_float64, results)):
+            require(_counts_pixels(op, given), "float64 arithmetic, which it would do in float32")
         values.update((found["%"], _as_declared(x, found)) for x, found in zip(made, results))
     return ov.Model([outputs[position] for position in sorted(outputs)], parameters)
 
@@ -54,6 +56,22 @@ def _restated(op: graph.Operator, given: Sequence[Any]) -> list[Any]:
     wanted = {key: options[key] for key in keywords_of(function) if key in options}
     made = function(*given, **wanted)
     return list(made) if isinstance(made, tuple) else [made]
+
+
+def _counts_pixels(op: graph.Operator, given: Sequence[Node]) -> bool:
+    """Whether a float64 result holds small whole numbers, as the sizes in an exported flip do."""
+    if op["#"] == "1.cast":
+        return not given[0].get_element_type().is_real()
+    if op["#"] == "1.full":
+        return _is_small_and_whole(graph.attributes(op)["value"])
+    if op["#"] == "1.scale":
+        numbers = value(given[1]).item(), graph.attributes(op)["bias"]
+        return all(map(_is_small_and_whole, numbers))
+    return op["#"] in ("1.assign", "1.arange", "1.add", "1.subtract")
+
+
+def _is_small_and_whole(number: float) -> bool:
+    return abs(number) <= 1024 and number % 1 == 0
 
 
 def _as_declared(x: Node | list[Node], declared: graph.Value) -> Node | list[Node]:
