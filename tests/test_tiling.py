@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import paddle
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from paddle import nn
-from support import Recorder, close, identity, noise, save
+from support import Recorder, close, identity, noise, positional, save
 
 import patta as tta
 
@@ -61,14 +62,73 @@ def test_volumes_channels_last_and_aligned_arguments():
     close(wrapper(x, tta.Spatial(2 * x)), 3 * x)
 
 
-def test_flips_need_memory_for_two_outputs():
-    x = noise(1, 3, 1000, 1000)
-    wrapper = tta.SegmentationTTAWrapper(tta.Tiled(identity, 128), tta.aliases.flip_transform())
-    tracemalloc.start()
-    wrapper(x)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2.2 * x.nbytes
+@pytest.mark.parametrize("members", [1, 2])
+@pytest.mark.parametrize("activation", [None, "softmax"])
+def test_flips_need_memory_only_for_what_is_returned(activation, members):
+    x = noise(1, 4, 600, 600)
+    tiled = tta.Tiled(tta.Ensemble([identity] * members), 64, 8)
+    wrapper = tta.SegmentationTTAWrapper(tiled, tta.HorizontalFlip(), activation=activation)
+    for run, returned in [(wrapper, 1), (wrapper.predict, 2.5)]:
+        tracemalloc.start()
+        run(x)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < (returned + 0.3) * x.nbytes
+
+
+def blended(work, x, tile, step):
+    """A naive mosaic of what `work` makes of each tile."""
+    bell = np.sin(np.pi * (np.arange(tile) + 0.5) / tile) ** 2
+    total, weights = 0, np.zeros(x.shape[2:])
+    for top, left in product(*({*range(0, n - tile, step), n - tile} for n in x.shape[2:])):
+        weight = np.zeros_like(weights)
+        weight[top : top + tile, left : left + tile] = np.outer(bell, bell)
+        y = np.asarray(work(x[..., top : top + tile, left : left + tile]))
+        margins = [(top, x.shape[2] - top - tile), (left, x.shape[3] - left - tile)]
+        total += np.pad(y, [(0, 0)] * (y.ndim - 2) + margins) * weight
+        weights += weight
+    return total / weights
+
+
+@pytest.mark.parametrize("max_batch", [None, 7])
+@pytest.mark.parametrize("mode", ["mean", "max", "gmean"])
+def test_each_tile_gets_the_views_and_evaluate_scores_just_that(mode, max_batch):
+    def wrap(model):
+        views = tta.aliases.d4_transform()
+        return tta.SegmentationTTAWrapper(model, views, mode, activation="softmax")
+
+    x = noise(2, 3, 19, 23)
+    tiled, alone = wrap(tta.Tiled(positional, 8, 3, max_batch=max_batch)), wrap(positional)
+    found = tiled.predict(x)
+    for index in range(4):
+        close(found[index], blended(lambda tile, i=index: alone.predict(tile)[i], x, 8, 5))
+    assert found.views_used.tolist() == [8, 8]
+    report = tta.evaluate(tiled, [(x, tiled(x))], metric=lambda y, target: -abs(y - target).max())
+    assert report.score == pytest.approx(0, abs=1e-6)
+    assert report.baseline < -1e-3
+
+
+def test_a_model_gets_its_tile_under_views_and_padding_that_would_change_it():
+    def fixed(x):
+        return x.reshape([1, 1, 6, 10])
+
+    x = noise(1, 1, 15, 22)
+    for views in (tta.aliases.d4_transform(), tta.Scale([2]), tta.HorizontalFlip()):
+        close(tta.SegmentationTTAWrapper(tta.Tiled(fixed, (6, 10)), views, pad_to_multiple=4)(x), x)
+
+
+def test_a_member_that_needs_its_whole_tile_gets_it():
+    members = tta.Ensemble([identity, lambda x: x.reshape([1, 1, 128, 128])])
+    x = noise(1, 1, 9, 12)
+    close(tta.SegmentationTTAWrapper(tta.Tiled(members, 128), tta.HorizontalFlip())(x), x)
+
+
+def test_one_channel_has_no_entropy_if_any_tile_shows_that_it_is_no_probability():
+    x = noise(1, 1, 8, 24)
+    x[..., -1] = 7
+    found = tta.SegmentationTTAWrapper(tta.Tiled(identity, 8), tta.HorizontalFlip()).predict(x)
+    assert found.entropy is None
+    close(found.value, x)
 
 
 def test_what_cannot_be_tiled():

@@ -110,6 +110,9 @@ class Trial:
         costs = {look: self.subject.cost(look, call.size) for look in plan.looks}
         with self._timed():
             result = result_of(self.merge, self.bound)
+        if plan.blends_tiles and self.bound.kind.merge_mode not in ("mean", "sum"):
+            # The wrapper merges before it blends, and for these modes the order matters.
+            result = plan.merge(self.engine)[self.subject.index].value
         require_numbers(result)
         passes, cost = len(costs) * call.batch, sum(costs.values()) * call.batch
         if plan.early_exit is None:

@@ -53,7 +53,7 @@ class Engine:
         self.bounds = [kind.bind(Context(self.call.size, self.call)) for kind in outputs.kinds]
 
     def run(self, looks: Sequence[Look], call: Call | None = None) -> Iterator[Pass]:
-        """The undone outputs, for the whole call or for `call`, which is some of its rows."""
+        """The undone outputs, for the whole call or for `call`, some of its rows or tiles."""
         for look, route, values in self.read(looks, call):
             outputs = [bound.undo(x, route) for bound, x in zip(self.bounds, values)]
             values.clear()

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,18 +14,18 @@ import numpy as np
 from .. import arrays
 from ..arrays import Array
 from ..arrays.compat import paddle
-from ..kinds.kind import Bound, Merging, Output, Value
+from ..kinds.kind import Merging, Output
 from ..kinds.outputs import Outputs
 from ..merging.confidence import Prediction, Spread
-from ..merging.scores import require_numbers
 from ..models.calls import Call, Images
-from ..models.interface import Ended, Model
-from ..models.loaded import class_ids
+from ..models.interface import Model
 from ..views.geometry import Pad
 from ..views.routes import View
 from . import early_exit as exits
 from .looks import Look, plan_looks
 from .loop import Engine, Pass
+from .outcomes import Outcome
+from .sweep import Source, Sweep, Tiling
 
 
 class Member(NamedTuple):
@@ -42,6 +42,10 @@ class Composite(Model):
         """The models whose answers are merged, given the outputs that are wanted of them."""
         return [Member(self)]
 
+    def untiled(self, outputs: Outputs, views: Sequence[View]) -> tuple[Tiling, Model] | None:
+        """Its tiles and the model that takes them, if each tile can be given these views."""
+        return None
+
     def extra_names(self) -> Sequence[str]:
         return self.model.extra_names()
 
@@ -53,28 +57,8 @@ def members_of(model: Model, outputs: Outputs | None) -> list[Member]:
     return model.members(outputs) if isinstance(model, Composite) else [Member(model)]
 
 
-class Outcome(NamedTuple):
-    """One merged output, as its kind reads it: with channels first, and before any argmax."""
-
-    bound: Bound[Any]
-    value: Value
-    std: Array = None
-    entropy: Array = None
-    agreement: Array = None
-    views_used: np.ndarray | None = None
-
-    def ended(self) -> Value:
-        """For a wrapper around this one."""
-        value, ending = self.bound.finish(self.value), self.bound.ending
-        return Ended(value, ending) if ending else value
-
-    def returned(self, like: Array) -> Value:
-        """In the form that the model itself returns, on the device of `like`."""
-        value, ending = self.bound.finish(self.value), self.bound.ending
-        if ending and ending.argmax:
-            require_numbers(value)
-            value = class_ids(value, ending.argmax)
-        return arrays.tensor(value, like)
+def untiled(model: Model, outputs: Outputs, views: Sequence[View]) -> tuple[Tiling, Model] | None:
+    return model.untiled(outputs, views) if isinstance(model, Composite) else None
 
 
 @dataclass
@@ -106,6 +90,22 @@ class Plan(Composite):
         return members_of(self.model, self.outputs)
 
     @cached_property
+    def by_tile(self) -> tuple[Tiling, list[Model]] | None:
+        """The tiles that all members share and the models inside, if tiles come before views."""
+        if self.outputs is None:
+            return None
+        found = [untiled(member.model, self.outputs, self.views) for member in self.ensemble]
+        tilings, models = zip(*(pair or (None, None) for pair in found))
+        if tilings[0] is None or any(tiling != tilings[0] for tiling in tilings):
+            return None
+        return tilings[0], list(models)
+
+    @property
+    def blends_tiles(self) -> bool:
+        """Whether the views of each tile are merged before the tiles are blended."""
+        return self.by_tile is not None and all(kind.is_map for kind in self.kinds)
+
+    @cached_property
     def looks(self) -> list[Look]:
         return self.looks_at(self.views, self.weights)
 
@@ -113,6 +113,8 @@ class Plan(Composite):
         """Every member's look at each of some views, with this plan's padding."""
         padding = next((kind.padding for kind in self.kinds if kind.padding is not None), None)
         pad = Pad(self.pad_to_multiple, padding) if self.pad_to_multiple > 1 else None
+        if pad and self.by_tile and not self.by_tile[0].is_kept_by(View((pad,))):
+            pad = None  # The model gets the tile that was asked for.
         looks = plan_looks(views, weights, pad, [member.share for member in self.ensemble])
         for look in looks:
             for kind in self.kinds:
@@ -126,9 +128,26 @@ class Plan(Composite):
 
     @contextmanager
     def running(self, call: Call) -> Iterator[Engine]:
-        """An engine that is ready to show any views of this call to the model."""
+        """An engine that is ready to show this plan's views of a call to the model."""
         with paddle.set_grad_enabled(self.differentiable and paddle.is_grad_enabled()):
-            yield Engine([m.model for m in self.ensemble], self.outputs, call, self.max_batch)
+            models = [member.model for member in self.ensemble]
+            yield (
+                self._sweep(Source(call))
+                if self.by_tile
+                else Engine(models, self.outputs, call, self.max_batch)
+            )
+
+    def _sweep(self, source: Source) -> Sweep:
+        assert self.by_tile
+        tiling, models = self.by_tile
+        return Sweep(models, self.outputs, source, self.max_batch, tiling)
+
+    def strips(self, source: Source, measured: bool, rows: int) -> Iterator[list[Outcome]]:
+        """For a plan that goes by tile: its maps, so many rows at a time, or all its objects."""
+        sweep = self._sweep(source)
+        if self.blends_tiles:
+            return sweep.strips(partial(self._merge_views, sweep, measured), rows)
+        return iter([self.merge(sweep, measured)])
 
     def outcomes(
         self,
@@ -138,17 +157,17 @@ class Plan(Composite):
         measured: bool = False,
     ) -> list[Outcome]:
         with self.running(self.call(image, args, kwargs)) as engine:
-            return self._merge(engine, measured)
+            return self.merge(engine, measured)
 
     def result(self, call: Call) -> Any:
         """What a wrapper returns."""
         with self.running(call) as engine:
-            values = [outcome.returned(call.source) for outcome in self._merge(engine)]
+            values = [outcome.returned(call.source) for outcome in self.merge(engine)]
             return engine.outputs.arrange(values)
 
     def prediction(self, call: Call) -> Prediction:
         with self.running(call) as engine:
-            outcomes = self._merge(engine, measured=True)
+            outcomes = self.merge(engine, measured=True)
 
             def arranged(measures: Sequence[Array], finishes: Sequence[Any]) -> Any:
                 values = [x if x is None else finish(x) for x, finish in zip(measures, finishes)]
@@ -165,7 +184,7 @@ class Plan(Composite):
 
     def run(self, call: Call) -> Any:
         with self.running(call) as engine:
-            return engine.outputs.arrange([outcome.ended() for outcome in self._merge(engine)])
+            return engine.outputs.arrange([outcome.ended() for outcome in self.merge(engine)])
 
     def traceable(self) -> Plan:
         obstacles = [
@@ -177,11 +196,18 @@ class Plan(Composite):
             raise NotImplementedError(" or ".join(dict.fromkeys(filter(None, obstacles))))
         return replace(self, model=self.model.traceable())
 
-    def _merge(self, engine: Engine, measured: bool = False) -> list[Outcome]:
+    def merge(self, engine: Engine, measured: bool = False) -> list[Outcome]:
+        if isinstance(engine, Sweep) and self.blends_tiles:
+            return engine.stitched(partial(self._merge_views, engine, measured))
+        return self._merge_views(engine, measured)
+
+    def _merge_views(
+        self, engine: Engine, measured: bool, tiles: Call | None = None
+    ) -> list[Outcome]:
         spreads = [bound.spread() for bound in engine.bounds] if measured else []
         merges: list[Any] = []
-        used = np.zeros(max(engine.call.batch, 0), "int64")
-        for look, outputs in self._passes(engine, measured):
+        used = np.zeros(max((tiles or engine.call).batch, 0), "int64")
+        for look, outputs in self._passes(engine, measured, tiles):
             merges = merges or [bound.merger() for bound in engine.bounds]
             consumers: list[Merging | Spread] = [*merges, *spreads]
             for consumer, (x, seen) in zip(consumers, outputs * 2):
@@ -197,24 +223,24 @@ class Plan(Composite):
             for (bound, value, *_), spread, merge in zip(outcomes, spreads, merges)
         ]
 
-    def _passes(self, engine: Engine, measured: bool) -> Iterator[Pass]:
+    def _passes(self, engine: Engine, measured: bool, tiles: Call | None) -> Iterator[Pass]:
         if self.early_exit is not None:
             return exits.until_settled(engine, self.looks, self.early_exit)
         first, *others = self.looks
         can_be_outvoted = first.view.hides or first.weight < sum(look.weight for look in others)
         if measured or can_be_outvoted or not others:
-            return engine.run(self.looks)
-        return self._unless_ids(engine)
+            return engine.run(self.looks, tiles)
+        return self._unless_ids(engine, tiles)
 
-    def _unless_ids(self, engine: Engine) -> Iterator[Pass]:
+    def _unless_ids(self, engine: Engine, tiles: Call | None) -> Iterator[Pass]:
         """Class ids vote and the first view wins ties, so for those the others are not needed."""
         warned = self.notes.gives_ids
-        stream = engine.run(self.looks[:1] if warned else self.looks)
+        stream = engine.run(self.looks[:1] if warned else self.looks, tiles)
         yield next(stream)
         self.notes.gives_ids = all(bound.holds_ids for bound in engine.bounds)
         if not self.notes.gives_ids:
             yield from stream
-            yield from engine.run(self.looks[1:] if warned else [])
+            yield from engine.run(self.looks[1:] if warned else [], tiles)
         elif not warned:
             warnings.warn(
                 "The model returns class ids, and its other views could not outvote the plain one, "

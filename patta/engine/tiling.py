@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .. import arrays
-from ..arrays.compat import paddle
-from ..arrays.sizes import Size
 from ..kinds.outputs import Kinds, Outputs
-from ..merging.mosaic import Grid
 from ..models.calls import DATA_FORMATS, Call, Images
 from ..models.interface import ArrayLayer, Model, ModelLike, adapt
 from ..support import checks
-from ..views.geometry import Window
 from ..views.routes import View
-from .looks import Look, saved_size
-from .loop import Engine, Reading
-from .plan import Composite, Member, Outcome, Plan, members_of
-
-_LARGEST_STRIDE = 64  # Of common models.
+from .looks import Look
+from .outcomes import Outcome
+from .plan import Composite, Member, Plan, members_of
+from .sweep import Source, Sweep, Tiling, is_local
 
 
 class Tiled(ArrayLayer):
@@ -55,18 +47,16 @@ class Tiled(ArrayLayer):
         super().__init__()
         self.model, self.tile, self.overlap, self.outputs = model, tile, overlap, outputs
         self.data_format, self.max_batch = data_format, max_batch
-        self._interface().layout(max(np.size(tile), np.size(overlap), 2))
+        self._interface()  # A bad option fails now, and not at the first call.
 
     def _interface(self) -> Tiles:
         model = adapt(self.model)
         layout = checks.choice("data_format", self.data_format, DATA_FORMATS)
         return Tiles(
             model,
-            self.tile,
-            self.overlap,
+            Tiling.of(self.tile, self.overlap, self.max_batch),
             None if self.outputs is None else Outputs.of(self.outputs),
             layout.endswith("C") or model.channels_last,
-            None if self.max_batch is None else checks.whole("max_batch", self.max_batch),
         )
 
     def as_layer(self) -> NoReturn:
@@ -85,84 +75,38 @@ class Tiled(ArrayLayer):
 @dataclass(frozen=True)
 class Tiles(Composite):
     model: Model
-    tile: int | Sequence[int]
-    overlap: float | Sequence[float]
+    tiling: Tiling
     outputs: Outputs | None
     channels_last: bool = False
-    max_batch: int | None = None
 
     def members(self, outputs: Outputs | None) -> list[Member]:
-        """Each member has a mosaic of its own. The wrapper activates what is stitched."""
-        wanted = self.outputs or (outputs and outputs.map(lambda kind: kind.unactivated()))
+        """Each member has tiles of its own. The wrapper does the activating."""
+        wanted = self.outputs or (outputs and _unactivated(outputs))
         return [
             Member(replace(self, model=member.model, outputs=wanted), member.share)
             for member in members_of(self.model, wanted)
         ]
 
+    def untiled(self, outputs: Outputs, views: Sequence[View]) -> tuple[Tiling, Model] | None:
+        """A view may only change a tile's size if the model inside is tiled too."""
+        suits = is_local if isinstance(self.model, Tiles) else self.tiling.is_kept_by
+        if all(map(suits, views)) and self.outputs == _unactivated(outputs):
+            return self.tiling, self.model
+        return None
+
     def traceable(self) -> NoReturn:
         raise NotImplementedError("Tiled")
-
-    def layout(self, rank: int) -> tuple[Size, Size]:
-        """The tile and the overlap in pixels, on each axis."""
-        tile, overlap = ([v] * rank if np.ndim(v) == 0 else v for v in (self.tile, self.overlap))
-        sides = checks.sides("tile", tile, (rank,))
-        shares = [checks.number("overlap", by, low=0) for by in checks.listed("overlap", overlap)]
-        pixels = tuple(int(by if by >= 1 else by * side) for by, side in zip(shares, sides))
-        if len(shares) != rank or any(by >= side for by, side in zip(pixels, sides)):
-            raise ValueError(f"overlap={self.overlap!r} must be less than tile={self.tile!r}.")
-        return sides, pixels
 
     def run(self, call: Call) -> Any:
         outputs, outcomes = self.stitch(call)
         return outputs.arrange([outcome.ended() for outcome in outcomes])
 
     def stitch(self, call: Call) -> tuple[Outputs, list[Outcome]]:
-        with paddle.no_grad():
-            (member,) = members_of(self.model, self.outputs)
-            engine = Engine([member.model], self.outputs, call, self.max_batch)
-            first = self._first_tile(engine)
-            grid = self._grid(engine, first)
-            stitchers = [bound.stitcher(x, grid) for bound, x in zip(engine.bounds, first.values)]
-            corners = list(itertools.product(*grid.starts))
-            others = engine.read([_look(corner, grid.tile) for corner in corners[1:]])
-            for corner, reading in zip(corners, itertools.chain([first], others)):
-                for stitcher, x in zip(stitchers, reading.values):
-                    stitcher.add(x, corner, reading.route)
-            results = [stitcher.result() for stitcher in stitchers]
-            return engine.outputs, list(map(Outcome, engine.bounds, results))
-
-    def _first_tile(self, engine: Engine) -> Reading:
-        """A tile is no larger than the image, unless the model cannot do without the padding."""
-        call = engine.call
-        tile, origin = self.layout(len(call.size))[0], (0,) * len(call.size)
-        snug = tuple(map(_snug, call.size, tile, saved_size(self.model, call)))
-        if snug != tile:
-            with suppress(Exception):  # A live model may need its tile, and says so in any way.
-                return next(engine.read([_look(origin, snug)]))
-        return next(engine.read([_look(origin, tile)]))
-
-    def _grid(self, engine: Engine, first: Reading) -> Grid:
-        """Tiles must start on whole cells of every output, and the first one shows how large."""
-        size, tile = engine.call.size, first.route.trail[-1]
-        for kind in engine.outputs.kinds:
-            kind.check(first.look.view)
-        steps = [bound.tile_step(x, tile) for bound, x in zip(engine.bounds, first.values)]
-        units = [math.lcm(*axis) for axis in zip(*steps)]
-        return Grid(size, tile, list(map(_starts, size, tile, self.layout(len(size))[1], units)))
+        (member,) = members_of(self.model, self.outputs)
+        sweep = Sweep([member.model], self.outputs, Source(call), None, self.tiling)
+        outcomes = sweep.stitched_look(Look(View(), 1))
+        return sweep.outputs, outcomes
 
 
-def _snug(side: int, tile: int, saved: int | None) -> int:
-    """The least that covers a side, and that any stride which suits the tile divides."""
-    unit = math.gcd(tile, _LARGEST_STRIDE)
-    return tile if saved else min(tile, math.ceil(side / unit) * unit)
-
-
-def _look(corner: Size, tile: Size) -> Look:
-    return Look(View((Window(corner, tile),), f"the tile at {corner}"), 1)
-
-
-def _starts(side: int, tile: int, overlap: int, unit: int) -> list[int]:
-    """Evenly spread multiples of `unit`, with at least `overlap` between neighbours."""
-    last = max(math.ceil((side - tile) / unit), 0)
-    gaps = math.ceil(last / max((tile - overlap) // unit, 1))
-    return [unit * (index * last // max(gaps, 1)) for index in range(gaps + 1)]
+def _unactivated(outputs: Outputs) -> Outputs:
+    return outputs.map(lambda kind: kind.unactivated())

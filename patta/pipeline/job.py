@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Callable, TypeVar
 
 from .. import arrays
-from ..engine.plan import Outcome
+from ..engine.outcomes import Outcome
 from ..support.version import __version__
 from ..wrappers import plan_of
 from .feed import Chunks, Feed, Item, Reporter, batches

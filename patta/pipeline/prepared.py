@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..engine.plan import Composite, Member, members_of
+from ..engine.plan import Composite, Member, members_of, untiled
+from ..engine.sweep import Tiling
 from ..kinds.outputs import Outputs
 from ..models.calls import Call
 from ..models.interface import Model, ModelLike, Native, adapt
+from ..views.routes import View
 from ..views.steps import Step
 
 
@@ -35,6 +38,11 @@ class _Prepared(Composite):
     def members(self, outputs: Outputs | None) -> list[Member]:
         inner = members_of(self.model, outputs)
         return [Member(replace(self, model=each.model), each.share) for each in inner]
+
+    def untiled(self, outputs: Outputs, views: Sequence[View]) -> tuple[Tiling, Model] | None:
+        """Steps that move nothing can wait until a tile is cut."""
+        found = None if View(self.before).moves else untiled(self.model, outputs, views)
+        return found and (found[0], replace(self, model=found[1]))
 
     def accept(self, call: Call) -> Call:
         """A live model, too, only gets the toolkit's inputs that it names."""

@@ -10,7 +10,7 @@ from typing import Any, Callable, ClassVar, Generic, NamedTuple, Optional, TypeV
 
 import numpy as np
 
-from ..engine.plan import Outcome
+from ..engine.outcomes import Outcome
 from ..kinds.kind import Bound, Output
 from ..merging.scores import Classes
 from ..views.routes import Route

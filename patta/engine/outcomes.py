@@ -1,0 +1,47 @@
+"""What merging makes of one output."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
+
+from .. import arrays
+from ..arrays import Array
+from ..kinds.kind import Bound, Value
+from ..merging.scores import require_numbers
+from ..models.interface import Ended
+from ..models.loaded import class_ids
+
+
+class Outcome(NamedTuple):
+    """One merged output, as its kind reads it: with channels first, and before any argmax."""
+
+    bound: Bound[Any]
+    value: Value
+    std: Array = None
+    entropy: Array = None
+    agreement: Array = None
+    views_used: np.ndarray | None = None
+
+    @property
+    def layers(self) -> dict[str, Value]:
+        """The value and those of its measures that are there, by name."""
+        named = {name: getattr(self, name) for name in ("value", "std", "entropy", "agreement")}
+        return {name: x for name, x in named.items() if x is not None}
+
+    def map(self, change: Callable[[Value], Value]) -> Outcome:
+        return self._replace(**{name: change(x) for name, x in self.layers.items()})
+
+    def ended(self) -> Value:
+        """For a wrapper around this one."""
+        value, ending = self.bound.finish(self.value), self.bound.ending
+        return Ended(value, ending) if ending else value
+
+    def returned(self, like: Array) -> Value:
+        """In the form that the model itself returns, on the device of `like`."""
+        value, ending = self.bound.finish(self.value), self.bound.ending
+        if ending and ending.argmax:
+            require_numbers(value)
+            value = class_ids(value, ending.argmax)
+        return arrays.tensor(value, like)
