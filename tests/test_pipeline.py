@@ -316,7 +316,7 @@ def test_a_live_detector_needs_no_toolkits_inputs():
 
 def test_instance_masks_are_not_dropped_in_silence():
     expected, folder = red_box(), detector(WithMasks())
-    with pytest.raises(ValueError, match="Mask R-CNN"):
+    with pytest.raises(ValueError, match="also gives masks"):
         tta.Pipeline(folder, "hflip")
     close(tta.Pipeline(folder, "hflip", output_index=0)("a.png").value, expected)
 

@@ -12,6 +12,7 @@ from ..pipeline.values import MAX_PIXELS
 from ..support.version import __version__
 from . import terminal
 from .options import (
+    CocoFile,
     Format,
     ImageOptions,
     LabelOptions,
@@ -66,13 +67,14 @@ def predict(
     policy: Policy,
     out: Annotated[Path, Option(help="The folder for the results. A run in it is resumed.")],
     table: Annotated[Format, Option("--format", help="Of the table of results.")] = Format.csv,
+    coco: CocoFile = None,
     overlay: Overlay = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write masks, classes, keypoints or boxes for images."""
+    """Write the classes, masks, objects, points or maps of images."""
     from .commands import predict
 
-    predict(model, images, results, policy, out, table.value, overlay, overwrite)
+    predict(model, images, results, policy, out, table.value, coco, overlay, overwrite)
 
 
 @app.command()

@@ -70,12 +70,13 @@ def predict(
     policy: str,
     out: Path,
     form: str,
+    coco: Path | None,
     overlay: bool,
     overwrite: bool,
 ) -> None:
     ranks, failures = Ranks.launched(), Printed()
     job = job_of(_pipeline(model, policy, images, results))
-    run = FolderRun(job, images.root, overlay, ranks, failures)
+    run = FolderRun(job, images.root, overlay, ranks, failures, coco)
     if done := run.write(images.inputs, out, form, overwrite):
         earlier = f", {done.kept} of them from an earlier run" if done.kept else ""
         terminal.say(f"{done.table} has the results for {done.images} image(s){earlier}.")

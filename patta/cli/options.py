@@ -39,6 +39,9 @@ Policy = Annotated[
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
 Overlay = Annotated[bool, _result("Also draw each result on its image.", "--overlay")]
+CocoFile = Annotated[
+    Optional[Path], _result("Also write COCO's results.json, with the ids of this annotation file.")
+]
 MaxPixels = Annotated[int, _input("Refuse larger images before decoding them.", min=1)]
 Mean = Annotated[Text, _input("Subtracted from pixels of 0..1: one value, or R,G,B.")]
 Std = Annotated[Text, _input("What to divide by after that. 1/255 gives 0..255.")]
@@ -53,7 +56,11 @@ class ModelOptions:
         Optional[list[Path]], _model("Another model to merge with it; may be repeated.")
     ] = None
     task: Annotated[
-        Text, _model("classify, segment, keypoints, detect or score, unless a config tells.")
+        Text,
+        _model(
+            "Unless a config tells: classify, score, segment, detect, instances, rotated, "
+            "keypoints, pose, restore, matte, depth or flow."
+        ),
     ] = None
     config: Annotated[Optional[Path], _model("A config that is not beside the model.")] = None
     no_config: Annotated[bool, _model("Ignore the config beside the model.", "--no-config")] = False
@@ -61,6 +68,7 @@ class ModelOptions:
     scaled: Annotated[bool, _model("Keypoints come as 0..1, not as pixels.", "--scaled")] = False
     multi_label: Annotated[bool, _model("Each class is a yes or no.", "--multi-label")] = False
     threshold: Annotated[Text, _model("For such a yes: 0.5, or one for each class.")] = None
+    value_range: Annotated[Text, _model("Black and white in an image that it gives: 0,255.")] = None
     any_size: Annotated[bool, _model("Ignore the size it was saved for.", "--any-size")] = False
     pad_to_multiple: Annotated[Optional[int], _model("Pad each view's sides.", min=1)] = None
     backend: Annotated[str, _model("auto, openvino, inference or jit.")] = "auto"
@@ -69,6 +77,12 @@ class ModelOptions:
     precision: Annotated[str, _model("fp32, bf16 (CPU) or fp16 (GPU).")] = "fp32"
     merge: Annotated[
         Text, _views("mean (default), gmean, max, min, sum, tsharpen, vote; for boxes wbf, nms.")
+    ] = None
+    iou_threshold: Annotated[
+        Optional[float], _views("Boxes that overlap more become one; 0.55 if not given.")
+    ] = None
+    score_floor: Annotated[
+        Optional[float], _views("Leave out each view's boxes below this, before fusion.")
     ] = None
     activation: Annotated[Text, _views("softmax or sigmoid, applied before merging.")] = None
     flip_pairs: Annotated[Text, _views("What a mirror swaps, such as 1-2,3-4; or none.")] = None
@@ -103,13 +117,15 @@ class ResultOptions:
     uncertainty: Annotated[bool, _result("Also say how sure it is.", "--uncertainty")] = False
     top_k: Annotated[int, _result("Classes to list for each image.", min=1)] = 1
     min_score: Annotated[float, _result("Leave out boxes below this.", min=0, max=1)] = 0.0
+    save_scores: Annotated[bool, _result("Also save merged scores.", "--save-scores")] = False
+    rle: Annotated[bool, _result("List each class's mask as runs.", "--rle")] = False
 
 
 @dataclass(frozen=True)
 class LabelOptions:
     """What `evaluate` and `tune` compare with."""
 
-    labels: Annotated[Optional[Path], Option(help="A folder of masks, or a COCO .json.")] = None
+    labels: Annotated[Optional[Path], Option(help="A folder of targets, or a COCO .json.")] = None
     metric: Annotated[Text, Option(help="Another than the task's usual one.")] = None
     ignore_index: Annotated[int, Option(help="The label that is not scored.")] = 255
     group_by_folder: Annotated[
@@ -135,7 +151,7 @@ class SearchOptions:
 
 # How the flags that hold several numbers are read.
 _READERS: dict[str, Callable[[str, str], object]] = {
-    **dict.fromkeys(["mean", "std"], values.numbers),
+    **dict.fromkeys(["mean", "std", "value_range"], values.numbers),
     "threshold": values.one_or_more,
     **dict.fromkeys(["resize", "crop", "tile"], values.size),
     "flip_pairs": values.pairs,

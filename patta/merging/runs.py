@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,18 @@ def compressed(lengths: Sequence[int] | np.ndarray, size: Sequence[int]) -> dict
 
     counts = frPyObjects({"counts": np.asarray(lengths).tolist(), "size": list(size)}, *size)
     return {"size": list(size), "counts": counts["counts"].decode()}
+
+
+def of_segmentation(shape: dict[str, Any] | list[Any], size: Sequence[int]) -> dict[str, Any]:
+    """The compressed runs of any `segmentation` in a COCO file: polygons, or runs."""
+    from pycocotools.mask import frPyObjects, merge
+
+    if isinstance(shape, dict):
+        if tuple(shape["size"]) != tuple(size):
+            raise ValueError(f"Its size is {size}, but a mask's is {tuple(shape['size'])}.")
+        return compressed(shape["counts"], size) if isinstance(shape["counts"], list) else shape
+    polygons = [polygon for polygon in shape if len(polygon) >= 6]
+    return merge(frPyObjects(polygons, *size)) if polygons else compressed([math.prod(size)], size)
 
 
 def as_text(lengths: np.ndarray) -> str:

@@ -29,6 +29,7 @@ class Program(NamedTuple):
     operators: frozenset[str]
     has_branches: bool  # Or loops.
     has_float64: bool
+    output_shapes: list[list[int]]  # -1 is a free side.
 
 
 def read_json(content: bytes) -> Program:
@@ -36,6 +37,7 @@ def read_json(content: bytes) -> Program:
     declared = (attributes(op) for op in graph if op["#"] == "1.data")
     inputs = [InputSpec.of(found["name"], found["shape"], found["dtype"]) for found in declared]
     shapes = {parameter_name(op): type_of(op["O"])[1] for op in graph if op["#"] == "p"}
+    fetched = [value for op in graph.fetches() for value in results(op)]
     return Program(
         inputs,
         output_count=len(graph.fetches()),
@@ -43,6 +45,7 @@ def read_json(content: bytes) -> Program:
         operators=frozenset(op["#"] for op in graph),
         has_branches=len(graph.blocks) > 1,
         has_float64=any(is_float64(value) for op in graph for value in results(op)),
+        output_shapes=[type_of(x)[1] if x["TT"]["#"] == "0.t_dtensor" else [] for x in fetched],
     )
 
 
@@ -58,17 +61,19 @@ def read_pdmodel(content: bytes) -> Program:
         for entry in op.attrs
         if (op.type, entry.name) == ("feed", "col")
     }
+    fetched = [op.inputs[0].arguments[0] for op in ops if op.type == "fetch"]
     inputs = [
         InputSpec.of(name, tensors[name].dims, DTYPES[tensors[name].data_type])
         for _, name in sorted(feeds.items())
     ]
     return Program(
         inputs,
-        output_count=sum(op.type == "fetch" for op in ops),
+        output_count=len(fetched),
         parameters={var.name: list(tensors[var.name].dims) for var in dense if var.persistable},
         operators=frozenset(op.type for op in ops),
         has_branches=len(blocks) > 1,
         has_float64=any(DTYPES.get(x.data_type) == "float64" for x in tensors.values()),
+        output_shapes=[list(tensors[name].dims) if name in tensors else [] for name in fetched],
     )
 
 

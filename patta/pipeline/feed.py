@@ -17,7 +17,7 @@ from ..arrays import sizes
 from ..support.progress import bar
 from ..views.routes import Route, View
 from .images import as_pixels, read_image
-from .inputs import Sample
+from .inputs import Label, Sample
 from .members import Layout
 from .ranks import Ranks
 from .toolkits.paddledetection import extra_inputs
@@ -36,7 +36,7 @@ class Item(NamedTuple):
     image: np.ndarray
     input: np.ndarray  # A batch of one.
     route: Route
-    target: int | np.ndarray | None = None
+    target: Label | None = None
 
     @property
     def pixels(self) -> int:
@@ -83,6 +83,18 @@ class Failures(Reporter):
 
     def show(self, text: str) -> None:
         """Called once for each image that is left out."""
+
+
+class Raising(Failures):
+    """Keeps the reasons too, but raises unless it has `on_error`."""
+
+    def __init__(self, on_error: Callable[[str, BaseException], object] | None) -> None:
+        super().__init__()
+        self.on_error = on_error
+
+    def failed(self, sample: Sample, error: BaseException) -> None:
+        Reporter.failed(self, sample, error)
+        super().failed(sample, error)
 
 
 @dataclass(frozen=True)

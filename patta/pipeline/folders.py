@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from ..support import checks
 from . import inputs
+from .coco_results import CocoResults
 from .feed import Failures
 from .images import encode
 from .inputs import Sample
 from .job import Job
 from .ranks import Ranks
 from .results import Result
-from .store import Row, Store
+from .store import TABLE_FORMATS, Row, Store
 
 
 class Summary(NamedTuple):
@@ -32,11 +34,14 @@ class FolderRun:
     overlay: bool
     ranks: Ranks
     failures: Failures
+    coco: Path | None = None  # The annotation file whose ids a COCO result file takes.
 
     def write(self, given: Sequence[Path], out: Path, form: str, overwrite: bool) -> Summary | None:
         """Only the leading rank gets a summary."""
         job, ranks = self.job, self.ranks
         top, samples = inputs.find(given, self.root)
+        checks.choice("format", form, TABLE_FORMATS)
+        coco = None if self.coco is None else CocoResults(self.coco, job.task, samples)
         folders = job.task.folders() + ["overlays"] * self.overlay
         store = Store(out, {**job.fingerprint(), "input folder": top}, folders)
         paths = [sample.path for sample in samples]
@@ -55,10 +60,12 @@ class FolderRun:
             if not ranks.leads:
                 return None
             names = [sample.name for sample in samples if sample.name not in self.failures.reasons]
+            if coco:
+                store.write_coco(coco.entries(store.rows(names)))
             return Summary(store.write_table(names, form), len(names), kept)
 
     def _written(self, sample: Sample, result: Result) -> tuple[list[Row], dict[str, bytes]]:
-        rows, files = result.task.written(result, sample.stem)
+        rows, files = result.task.files(result, sample.stem)
         if self.overlay:
             files[f"overlays/{sample.stem}.jpg"] = encode(result.draw(), ".jpg")
         return rows, files

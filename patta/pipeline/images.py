@@ -135,8 +135,9 @@ def read_mask(path: Location, max_pixels: int) -> np.ndarray:
 
 
 def encode(pixels: np.ndarray, suffix: str) -> bytes:
-    """A file's content, from grey or RGB pixels."""
-    bgr = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    """A file's content, from grey, RGB or RGBA pixels."""
+    planes = np.atleast_3d(pixels)
+    bgr = planes[..., [2, 1, 0, 3][: planes.shape[2]]] if planes.shape[2] > 1 else planes
     done, content = cv2.imencode(suffix, bgr)
     if not done:
         raise ValueError(f"An image of shape {list(pixels.shape)} does not fit a {suffix} file.")

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Union
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 
@@ -16,13 +16,17 @@ from .store import PICTURE_FOLDERS, STATE
 from .values import option
 
 Locations = Union[Location, Iterable[Location]]
+# One or more class ids, the path of a target or of each of its planes, or annotations.
+Label = Union[int, str, np.ndarray, tuple[Any, ...]]
+Listed = Union[int, str, tuple[int, ...], None]  # The label on a line of a list.
 
+TARGET_SUFFIXES = (*SUFFIXES, ".npy", ".flo")
 LIST_SUFFIXES = (".txt", ".list", ".lst")
 
 # An image's path ends at its suffix, which lets it hold spaces.
 _END = "(?:{})".format("|".join(map(re.escape, SUFFIXES)))
 _LINES = [
-    re.compile(rf'"?(.+{_END})"?[\s,;|]+(-?\d+)', re.IGNORECASE),
+    re.compile(rf'"?(.+{_END})"?[\s,;|]+(-?\d+(?:, ?\d+)*)', re.IGNORECASE),
     re.compile(rf'"?(.+?{_END})"?(?:[\s,;|]+"?(.+?)"?)?', re.IGNORECASE),
 ]
 
@@ -31,7 +35,7 @@ class Sample(NamedTuple):
     path: str
     name: str  # The path from the folder that holds all inputs, so it is unique.
     stem: str  # What files made from it are called, before their suffix.
-    label: int | str | np.ndarray | None = None  # A class id, a mask's path, or boxes or points.
+    label: Label | None = None
     pixels: InMemory | None = None  # An image that is no file.
 
 
@@ -43,10 +47,10 @@ def find(inputs: Sequence[Path], root: Path | None = None) -> tuple[str, list[Sa
     """The folder that holds all the images, and each image once, in the order of their names."""
     if not inputs:
         raise ValueError("There are no inputs. Give images, folders of images or lists.")
-    labels: dict[str, int | str | None] = {}
+    labels: dict[str, Listed] = {}
     folders: set[str] = set()
     for given in inputs:
-        found: list[tuple[str, int | str | None]]
+        found: list[tuple[str, Listed]]
         if given.is_dir():
             found = [(path, None) for path in walk(os.path.abspath(given))]
             folders.add(os.path.abspath(given))
@@ -82,7 +86,9 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+def walk(
+    folder: str, suffixes: tuple[str, ...] = SUFFIXES, above: tuple[str, ...] = ()
+) -> Iterator[str]:
     """The images at any depth, but for hidden ones and the results of `predict`.
 
     A link or a folder that cannot be followed counts as an image, to be named when it is read.
@@ -97,8 +103,8 @@ def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
                 continue
             try:
                 if entry.is_dir():
-                    yield from walk(entry.path, (*above, real))
-                elif entry.name.lower().endswith(SUFFIXES):
+                    yield from walk(entry.path, suffixes, (*above, real))
+                elif entry.name.lower().endswith(suffixes):
                     yield entry.path
             except OSError:
                 yield entry.path
@@ -113,8 +119,8 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
     return ((n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip())
 
 
-def _listed(path: Path, root: Path) -> Iterator[tuple[str, int | str | None]]:
-    """Lines of `image`, `image class_id` (PaddleClas) or `image mask` (PaddleSeg)."""
+def _listed(path: Path, root: Path) -> Iterator[tuple[str, Listed]]:
+    """Lines of `image`, `image 7` or `image 0,1,1` (PaddleClas), or `image mask` (PaddleSeg)."""
 
     def located(text: str) -> str:
         return os.path.abspath(os.path.join(root, text.replace("\\", "/")))
@@ -123,14 +129,14 @@ def _listed(path: Path, root: Path) -> Iterator[tuple[str, int | str | None]]:
     for number, line in lines(path):
         found = _LINES[0].fullmatch(line) or _LINES[1].fullmatch(line)
         label = found and found[2]
-        is_id = bool(label and re.fullmatch(r"-?\d+", label))
-        if not found or (label and not is_id and not label.lower().endswith(SUFFIXES)):
+        ids = tuple(map(int, found[2].split(","))) if found and found.re is _LINES[0] else ()
+        if not found or (label and not ids and not label.lower().endswith(TARGET_SUFFIXES)):
             raise ValueError(
-                f"{path}, line {number}: {line!r} is not an image's path, alone or followed by a "
-                "class id or a mask's path."
+                f"{path}, line {number}: {line!r} is not an image's path, alone or followed by "
+                "class ids or a mask's path."
             )
         images.append(located(found[1]))
-        yield images[-1], int(found[2]) if is_id else located(label) if label else None
+        yield images[-1], (ids if ids[1:] else ids[0]) if ids else label and located(label)
     if images and not any(map(os.path.exists, images)):
         raise FileNotFoundError(
             f"None of the images in {path} exists; the first would be {images[0]}. Say where the "

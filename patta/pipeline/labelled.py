@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from .feed import Feed, Item, Reporter, batches
-from .inputs import Sample
+from .inputs import Label, Sample
 from .results import Task
 
-Batch = tuple["np.ndarray | dict[str, np.ndarray]", list["int | np.ndarray | None"], list[str]]
+Batch = tuple["np.ndarray | dict[str, np.ndarray]", list["Label | None"], list[str]]
 
 
 @dataclass(frozen=True)

@@ -40,12 +40,16 @@ class Overrides(NamedTuple):
     bgr: bool
     tiled: bool
 
+    def normalize(self, config: Config) -> Normalize:
+        found = config.normalize
+        if found is None or self.mean is not None or self.std is not None:
+            found = Normalize.from_options(self.mean, self.std)
+        return replace(found, bgr=config.bgr or self.bgr)
+
     def steps(self, config: Config, channels: int) -> tuple[Step, ...]:
-        normalize = config.normalize
-        if normalize is None or self.mean is not None or self.std is not None:
-            normalize = Normalize.from_options(self.mean, self.std)
+        normalize = self.normalize(config)
         normalize.terms(channels)  # A wrong number of values fails now, not for each image.
-        return (*self._sizing(config), replace(normalize, bgr=config.bgr or self.bgr))
+        return (*self._sizing(config), normalize)
 
     def _sizing(self, config: Config) -> Sequence[Step]:
         """Tiles are cut from the image at its full size, as a config's resize would defeat them."""
@@ -111,7 +115,7 @@ class Members:
     def open(
         cls,
         given: Source | Sequence[Source],
-        load: Callable[[Location], ModelLike],
+        load: Callable[..., ModelLike],
         config: Location | None,
         no_config: bool,
     ) -> Members:
@@ -129,7 +133,9 @@ class Members:
                 found = toolkits.read(Path(config))
             elif saved and not no_config:
                 found = toolkits.find(saved.path.parent)
-            each.append(Member(model, saved, found))
+            if found.any_size and model is not source:
+                model = load(source, check_shape=False)
+            each.append(Member(model, saved, found.for_model(saved) if saved else found))
         return cls(each, weights)
 
     def __iter__(self) -> Iterator[Member]:
@@ -140,7 +146,7 @@ class Members:
         return _agreed(field.replace("_", " "), [getattr(each.config, field) for each in self])
 
     def layouts(self, extras: Sequence[str], any_size: bool) -> list[Layout]:
-        found = [Layout.of(member.image_spec(extras), any_size) for member in self]
+        found = [Layout.of(x.image_spec(extras), any_size or x.config.any_size) for x in self]
         _agreed("number and place of channels", [layout[:2] for layout in found])
         return found
 

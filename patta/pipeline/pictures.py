@@ -10,12 +10,15 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from ..merging.patches import Patch
+
 # Steps of the golden ratio keep neighbouring classes' hues apart. Class 0 is black.
 COLOURS = np.array(
     [(0, 0, 0), *(colorsys.hsv_to_rgb(i * 0.618034 % 1, 0.75, 255) for i in range(255))], "uint8"
 )
 
 _GAP, _LINE = 8, 18
+_GREEN = np.array([0, 177, 64], "float32")
 
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:
@@ -26,6 +29,35 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
 
 def with_mask(pixels: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return cv2.addWeighted(as_rgb(pixels), 0.5, COLOURS[ids.astype("uint8")], 0.5, 0)
+
+
+def with_patches(pixels: np.ndarray, patches: Sequence[Patch]) -> np.ndarray:
+    """Each object's mask in a colour of its own, with the first on top."""
+    tinted = as_rgb(pixels).copy()
+    for number, (top, left, mask) in reversed(list(enumerate(patches))):
+        tinted[top : top + mask.shape[0], left : left + mask.shape[1]][mask] = _colour(number)
+    return cv2.addWeighted(as_rgb(pixels), 0.5, tinted, 0.5, 0)
+
+
+def on_green(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """The foreground before a green screen. `alpha` is `[H, W, 1]` bytes."""
+    share = np.atleast_3d(cv2.resize(alpha, pixels.shape[1::-1])) / np.float32(255)
+    return as_rgb(as_rgb(pixels) * share + _GREEN * (1 - share))
+
+
+def heat(values: np.ndarray) -> np.ndarray:
+    """From dark for the lowest value to bright for the highest."""
+    levels = as_rgb((values - values.min())[..., None] * (255 / (np.ptp(values) or 1)))
+    return np.ascontiguousarray(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO)[..., ::-1])
+
+
+def directions(vectors: np.ndarray) -> np.ndarray:
+    """Of `[2, H, W]`: the hue shows the direction, and the length shows as distance from white."""
+    length, degrees = cv2.cartToPolar(
+        *np.ascontiguousarray(vectors, "float32"), angleInDegrees=True
+    )
+    colours = np.dstack([degrees, length / (length.max() or 1), np.ones_like(length)])
+    return as_rgb(cv2.cvtColor(colours, cv2.COLOR_HSV2RGB) * 255)
 
 
 class Canvas:
@@ -41,7 +73,9 @@ class Canvas:
         self.pen.ellipse((x - reach, y - reach, x + reach, y + reach), _colour(number))
 
     def box(self, number: int, corners: list[float], text: str) -> None:
-        self.pen.rectangle(corners, outline=_colour(number), width=self.unit)
+        """Two opposite corners, or all four in order."""
+        shape = self.pen.rectangle if len(corners) == 4 else self.pen.polygon
+        shape(corners, outline=_colour(number), width=self.unit)
         self._write(number, (corners[0], corners[1]), text)
 
     def line(self, number: int, place: int, text: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Union
+from typing import Any, Callable, Union, cast
 
 import numpy as np
 from PIL import Image
@@ -22,9 +22,10 @@ from ..policies.policy import PolicyLike
 from ..support import checks
 from ..wrappers import TTAWrapper
 from . import alias_text, cropping, inputs
-from .feed import Feed, Reporter
+from .feed import Feed, Raising, Reporter
+from .folders import FolderRun, Summary
 from .images import InMemory, Location
-from .inputs import Locations, Sample
+from .inputs import Locations, Sample, as_paths
 from .job import Job
 from .labelled import Labelled
 from .members import Members, Overrides, Sides, Source, as_size
@@ -52,7 +53,8 @@ class Pipeline:
         model: A saved model's path, a loaded model, a Layer, or a list or `Ensemble` of them.
             Each member is preprocessed as its own config says.
         transforms: A policy, a policy file's path, or aliases such as "hflip+multiscale".
-        task: "classify", "segment", "detect", "keypoints", or "score" for plain numbers.
+        task: "classify", "score", "segment", "detect", "instances", "rotated", "keypoints",
+            "pose", "restore", "matte", "depth" or "flow". `Result` says what each gives.
         config: A config that is not beside the model.
         no_config: Ignore the config beside the model.
         mean, std: For `(pixel / 255 - mean) / std`: one value, or one for each channel.
@@ -65,11 +67,15 @@ class Pipeline:
         class_names: The names, or a text file with one on each line.
         merge: A wrapper's `merge_mode`.
         activation, early_exit, pad_to_multiple: As in `TTAWrapper`.
-        multi_label, threshold, flip_pairs, scaled: As in the task's kind, such as `Mask`.
+        multi_label, threshold, flip_pairs, scaled, iou_threshold, value_range: As in the task's
+            kind, such as `Mask`.
+        score_floor: Leave out each view's boxes below this score, before they are fused.
         output_index: Which of several outputs to use.
         uncertainty: Also measure how far the views disagree.
         top_k: How many classes a result draws and lists.
-        min_score: Leave out boxes below this score.
+        min_score: Leave out fused boxes below this score.
+        save_scores: `save` also writes the merged scores of classes, as .npy files.
+        rle: A segmenter's rows hold each class's mask as runs.
         any_size: Ignore the height and width that the model was saved for.
         backend, device, threads, precision: As in `load_model`, for models given by path.
         root: Where the paths in a list of images start, if not in its own folder.
@@ -102,10 +108,15 @@ class Pipeline:
         threshold: Threshold | None = None,
         flip_pairs: Pairs | None = None,
         scaled: bool = False,
+        iou_threshold: float | None = None,
+        score_floor: float | None = None,
+        value_range: Sequence[float] | None = None,
         output_index: int | None = None,
         uncertainty: bool = False,
         top_k: int = 1,
         min_score: float = 0,
+        save_scores: bool = False,
+        rle: bool = False,
         any_size: bool = False,
         backend: str = "auto",
         device: str | None = None,
@@ -120,16 +131,17 @@ class Pipeline:
         members = Members.open(model, load, config, no_config)
         wrapping = Wrapping(
             merge, activation, flip_pairs, early_exit, scaled, multi_label, threshold, output_index,
-            pad_to_multiple,
+            pad_to_multiple, iou_threshold, score_floor, value_range,
         )  # fmt: skip
-        wrapper, task_type = wrapping.build(members, transforms, task)
+        overrides = Overrides(mean, std, resize, resize_short, crop, bgr, tile is not None)
+        wrapper, task_type = wrapping.build(members, transforms, task, overrides)
         layouts = members.layouts(task_type.extra_inputs, any_size)
         wrapper.data_format = layouts[0].data_format
 
-        overrides = Overrides(mean, std, resize, resize_short, crop, bgr, tile is not None)
         steps = [overrides.steps(member.config, layouts[0].channels) for member in members]
         crops = any(isinstance(step, Centre) for step in itertools.chain(*steps))
-        check_options(task_type, {"tile": tile, "crop": crops, "uncertainty": uncertainty})
+        wanted = {"uncertainty": uncertainty, "save_scores": save_scores, "rle": rle}
+        check_options(task_type, {"tile": tile, "crop": crops, **wanted})
         steps = cropping.leave_to_views(wrapper, transforms, steps) if crop is None else steps
         tiling = None if tile is None else Tiling(as_size("tile", tile), overlap)
         extras = task_type.extra_inputs
@@ -140,7 +152,9 @@ class Pipeline:
             _names(class_names) or members.agreed("class_names") or (),
             checks.whole("top_k", top_k),
             checks.number("min_score", min_score, 0, 1),
-            uncertainty,
+            channels=layout.channels,
+            bgr=overrides.normalize(members.each[0].config).bgr,
+            **wanted,
         )
         limits = checks.whole("max_pixels", max_pixels), checks.whole("batch_size", batch_size)
         feed = Feed(preprocessing, layout, extras, *limits)
@@ -151,7 +165,7 @@ class Pipeline:
             "config": [(m.config.pad_to_multiple, m.config.kind_options) for m in members],
             "preprocessing": steps,
             "class names": own_task.class_names,
-            "outputs": (uncertainty, top_k, min_score),
+            "outputs": (wanted, top_k, min_score),
         }
         self._job = Job(members.each, own_task, feed, settings)
         self._root = None if root is None else Path(root)
@@ -208,6 +222,26 @@ class Pipeline:
             else:
                 yield Sample(os.path.abspath(each), "", "")
 
+    def save(
+        self,
+        inputs: Locations,
+        out: Location,
+        *,
+        format: str = "csv",
+        coco: Location | None = None,
+        overlay: bool = False,
+        overwrite: bool = False,
+        on_error: Callable[[str, BaseException], object] | None = None,
+    ) -> Path:
+        """Write what `patta predict` writes, or resume it, and give the table's path.
+
+        `coco` is an annotation file, with whose ids `out` also gets COCO's results.json. An image
+        that fails raises an error, unless `on_error` is there, as for `map`.
+        """
+        ids = None if coco is None else Path(coco)
+        run = FolderRun(self._job, self._root, overlay, Ranks(), Raising(on_error), ids)
+        return cast(Summary, run.write(as_paths(inputs), Path(out), format, overwrite)).table
+
     def labelled(
         self,
         images: Locations,
@@ -217,7 +251,7 @@ class Pipeline:
         ranks: Ranks | None = None,
     ) -> Labelled:
         """The batches that `evaluate` and `tune` read, from what the command takes."""
-        paths = inputs.as_paths(images)
+        paths = as_paths(images)
         _, samples = inputs.find(paths, self._root)
         count = partial(self._job.count_classes, samples)
         given = Labelling(samples, paths, None if labels is None else Path(labels), count)

@@ -46,9 +46,12 @@ class Fit(Rescale):
             long = min(max(max(size), self.keep_from), long)
         return min(self.short / min(size), long / max(size))
 
+    def sides(self, size: Size) -> Size:
+        """Before they are rounded up to `multiple`."""
+        return self.target or tuple(max(round(side * self.factor(size)), 1) for side in size)
+
     def output_size(self, size: Size) -> Size:
-        sides = self.target or [max(round(side * self.factor(size)), 1) for side in size]
-        height, width = (math.ceil(side / self.multiple) * self.multiple for side in sides)
+        height, width = (math.ceil(x / self.multiple) * self.multiple for x in self.sides(size))
         if height * width > max(MAX_PIXELS, math.prod(size)):  # A long, thin image.
             raise ValueError(f"Resizing would make it {height} x {width} pixels.")
         return height, width
@@ -57,6 +60,7 @@ class Fit(Rescale):
         size = self.output_size(image.shape[2:])
         if size == image.shape[2:]:
             return image
+        image = image.astype("float32") if self.in_float else image
         resized = [np.atleast_3d(self.resized(x, size)) for x in image.transpose(0, 2, 3, 1)]
         return np.stack(resized).transpose(0, 3, 1, 2)
 
@@ -65,7 +69,6 @@ class Fit(Rescale):
         if self.pillow:
             image = Image.fromarray((x[..., 0] if x.shape[2] == 1 else x).round().astype("uint8"))
             return np.asarray(image.resize(size[::-1], self.method))
-        x = x.astype("float32") if self.in_float else x
         return cv2.resize(x, size[::-1], interpolation=self.method)
 
 
@@ -88,19 +91,27 @@ class Centre(Step):
 
 @dataclass(frozen=True)
 class Margin(Step):
-    """Adds pixels of one value below and to the right, up to a size."""
+    """Adds pixels of one colour below and to the right, up to a size."""
 
     size: Size
-    value: float
+    colour: tuple[float, ...]  # One value, or one for each channel.
+    at_least: bool = False  # Whether a larger side stays as it is.
+
+    @classmethod
+    def of(cls, size: Size, colour: Numbers, at_least: bool = False) -> Margin:
+        return cls(size, _numbers("the padding's value", colour), at_least)
 
     def output_size(self, size: Size) -> Size:
-        if any(side > whole for side, whole in zip(size, self.size)):
+        if not self.at_least and any(side > whole for side, whole in zip(size, self.size)):
             raise ValueError(f"Its size, {size}, is more than the padding, {self.size}.")
-        return self.size
+        return tuple(map(max, size, self.size))
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        margins = [(0, whole - side) for whole, side in zip(self.size, image.shape[2:])]
-        return np.pad(image.astype("float32"), [(0, 0)] * 2 + margins, constant_values=self.value)
+        *leading, height, width = image.shape
+        padded = np.empty((*leading, *self.output_size((height, width))), "float32")
+        padded[:] = np.reshape(self.colour, (-1, 1, 1))
+        padded[..., :height, :width] = image
+        return padded
 
     def undo_dense(self, x: np.ndarray, frames: Frames, cells: Size) -> np.ndarray:
         height, width = frames.before
@@ -119,10 +130,7 @@ class Normalize(Step):
 
     @classmethod
     def of(cls, mean: Numbers, std: Numbers, scale: float) -> Normalize:
-        means, stds = (
-            tuple(checks.number(name, float(value)) for value in np.ravel(given))
-            for name, given in [("mean", mean), ("std", std)]
-        )
+        means, stds = _numbers("mean", mean), _numbers("std", std)
         if not all(value > 0 for value in stds):
             raise ValueError(f"std must be above 0, not {stds}.")
         return cls(means, stds, checks.positive("scale", scale))
@@ -159,6 +167,21 @@ class Normalize(Step):
         planes *= factor
         planes += offset
         return planes
+
+
+def _numbers(name: str, given: Numbers) -> tuple[float, ...]:
+    return tuple(checks.number(name, float(value)) for value in np.ravel(given))
+
+
+def unpadded(route: Route) -> Size:
+    """The size of the input, without the margins that end its route."""
+    moves = [frames for step, frames in route.legs if step.moves and not isinstance(step, Margin)]
+    return moves[-1].after if moves else route.trail[0]
+
+
+def origin_of(route: Route) -> np.ndarray:
+    """Where the input's first corner lies in the image, down and across."""
+    return np.array(route.undo_points((0.0, 0.0)))
 
 
 def scale_of(route: Route) -> np.ndarray:

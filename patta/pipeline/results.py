@@ -11,13 +11,17 @@ from typing import Any, Callable, ClassVar, Generic, NamedTuple, Optional, TypeV
 import numpy as np
 
 from ..engine.outcomes import Outcome
+from ..kinds.instances import Objects
 from ..kinds.kind import Bound, Output
 from ..merging.scores import Classes
 from ..views.routes import Route
 from ..wrappers import TTAWrapper, plan_of
+from .annotations import Entry
+from .array_files import as_npy
 from .feed import Item
 from .images import Location, write_image
-from .inputs import Sample
+from .inputs import Label, Sample
+from .preprocessing import Normalize
 from .store import Row
 from .values import option
 
@@ -33,7 +37,11 @@ class Result:
     | classify | The class id; with `multi_label`, all ids found | `[C]` |
     | segment | `[H, W]` class ids; with `multi_label`, `[C, H, W]` of 0 and 1 | `[C, H, W]` |
     | detect | `[N, 6]` of class, score, x1, y1, x2, y2 | `[N]` |
-    | keypoints | `[K, 2]` of x and y | `[K]` |
+    | rotated | `[N, 10]` of class, score and four corners | `[N]` |
+    | instances | As for detect. `masks` is `[N, H, W]`, and `objects` keeps them by box | `[N]` |
+    | restore, matte, depth | `[C, H, W]` or `[H, W]`, on the model's scale | None |
+    | flow | `[2, H, W]` of x and y | None |
+    | keypoints, pose | `[K, 2]` of x and y | `[K]` |
     | score | `[C]`, as the model gives them | The same |
 
     `scores` is None if the model gives none. `std`, `entropy`, `agreement` and `views_used` are
@@ -49,6 +57,11 @@ class Result:
     entropy: np.ndarray | None = field(default=None, repr=False)
     agreement: np.ndarray | None = field(default=None, repr=False)
     views_used: int | None = field(default=None, repr=False)
+    objects: Objects | None = field(default=None, repr=False)
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        return None if self.objects is None else self.objects.masks
 
     def draw(self, path: Location | None = None) -> np.ndarray:
         """The result drawn on its image, as an RGB array. It is also saved to `path`, if given."""
@@ -79,6 +92,7 @@ class Task(Generic[Reader]):
     kind_type: ClassVar[type[Output]]
     options: ClassVar[tuple[str, ...]] = ()  # The keywords that it takes and other tasks do not.
     extra_inputs: ClassVar[tuple[str, ...]] = ()  # That its models may take beside the image.
+    has_classes: ClassVar[bool] = True  # Whether a COCO file's categories are matched to them.
     needs_flip_pairs: ClassVar[bool] = False  # Whether a mirrored view is wrong without them.
 
     wrapper: TTAWrapper
@@ -86,6 +100,10 @@ class Task(Generic[Reader]):
     top_k: int
     min_score: float
     uncertainty: bool
+    save_scores: bool
+    rle: bool
+    channels: int  # Of the model's input.
+    bgr: bool
 
     @cached_property
     def kind(self) -> Any:
@@ -101,12 +119,15 @@ class Task(Generic[Reader]):
     def check_outputs(cls, count: int) -> None:
         """Raise if a model with so many outputs must be told which to use."""
 
+    @classmethod
+    def kind_defaults(cls, normalize: Normalize) -> dict[str, object]:
+        """Options of its kind, for a pipeline that is given no `value_range`."""
+        return {}
+
     def result(self, item: Item, outcome: Outcome, row: int) -> Result:
         """One image's part of a batch's outcome, taken back along its preprocessing."""
         bound, rows = cast(Reader, outcome.bound), slice(row, row + 1)
-        x = outcome.value[rows]
-        if np.size(x) and not np.isfinite(np.max(x)):
-            raise ValueError("The model's output for it holds NaN or infinity.")
+        x = require_finite(outcome.value[rows])
         std, entropy, agreement = (
             None if found is None else self.restore_measure(found[rows], bound, item.route)
             for found in (outcome.std, outcome.entropy, outcome.agreement)
@@ -130,19 +151,35 @@ class Task(Generic[Reader]):
     def draw(self, result: Result) -> np.ndarray:
         raise NotImplementedError
 
-    def folders(self) -> list[str]:
+    def own_folders(self) -> list[str]:
         """Where the files of `written` go."""
         return []
+
+    def folders(self) -> list[str]:
+        return self.own_folders() + ["scores"] * self.save_scores
+
+    def files(self, result: Result, stem: str) -> tuple[list[Row], dict[str, bytes]]:
+        """What is `written`, and the merged scores if they are to be saved."""
+        rows, files = self.written(result, stem)
+        if self.save_scores:
+            if result.scores is None:
+                raise ValueError("The model gives class ids, so it has no scores to save.")
+            files[f"scores/{stem}.npy"] = as_npy(result.scores)
+        return rows, files
 
     def written(self, result: Result, stem: str) -> tuple[list[Row], dict[str, bytes]]:
         """The rows for the command's table, and the content of each file by its path."""
         return self.rows(result), {}
 
+    def coco_entries(self, rows: list[Any]) -> list[Entry]:
+        """One image's rows in COCO's format of results, with classes in place of categories."""
+        raise NotImplementedError
+
     def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
         """The samples with their labels, and the classes' names."""
         raise ValueError(f"No labels can be read for the task {self.name}.")
 
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> int | np.ndarray | None:
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> Label | None:
         """A sample's label in the terms of the wrapper's result, or None if it has no such."""
         raise NotImplementedError
 
@@ -164,6 +201,12 @@ class Task(Generic[Reader]):
 
     def caption(self, label: int, score: float | None) -> str:
         return f"{self.named(label).get('name', label)}{'' if score is None else f' {score:.2f}'}"
+
+
+def require_finite(x: np.ndarray) -> np.ndarray:
+    if np.size(x) and not np.isfinite(np.max(x)):
+        raise ValueError("The model's output for it holds NaN or infinity.")
+    return x
 
 
 def rounded(value: float) -> float:

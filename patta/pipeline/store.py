@@ -20,7 +20,10 @@ from ..support.atomic import replacing
 
 STATE = ".patta"
 TABLE_FORMATS = ("csv", "jsonl")
-PICTURE_FOLDERS = ("masks", "overlays", "uncertainty")
+COCO_FORMAT = "json"
+PICTURE_FOLDERS = (
+    "masks", "overlays", "uncertainty", "scores", "restored", "mattes", "depth", "flow",
+)  # fmt: skip
 
 Row = dict[str, Union[str, float, None]]
 
@@ -51,7 +54,7 @@ class Store:
         self.state = folder / STATE
         self.manifest = self.state / "run.json"
         self.journal = self.state / f"{time.time_ns():020}-{uuid.uuid4().hex}.jsonl"
-        self.tables = {form: folder / f"results.{form}" for form in TABLE_FORMATS}
+        self.tables = {form: folder / f"results.{form}" for form in (*TABLE_FORMATS, COCO_FORMAT)}
         self.lock = threading.Lock()
 
     @contextmanager
@@ -139,7 +142,7 @@ class Store:
             for entry, _, _ in self._entries()
         }
 
-    def _rows(self, names: Iterable[str]) -> Iterator[Row]:
+    def rows(self, names: Iterable[str]) -> Iterator[Row]:
         places = {entry["name"]: (journal, start) for entry, journal, start in self._entries()}
         with ExitStack() as stack:
             journals = {journal for journal, _ in places.values()}
@@ -154,7 +157,7 @@ class Store:
         text: Any = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
         with replacing(self.tables[form], self.state) as draft, draft.open("w", **text) as stream:
             writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
-            for index, row in enumerate(self._rows(names)):
+            for index, row in enumerate(self.rows(names)):
                 if form == "jsonl":
                     stream.write(json.dumps(row, ensure_ascii=False) + "\n")
                     continue
@@ -162,6 +165,13 @@ class Store:
                     writer.writerow(row)
                 writer.writerow(map(_no_formula, row.values()))
         return self.tables[form]
+
+    def write_coco(self, entries: Iterable[Mapping[str, object]]) -> None:
+        with replacing(self.tables[COCO_FORMAT], self.state) as draft, draft.open("w") as stream:
+            stream.write("[")
+            for index, entry in enumerate(entries):
+                stream.write(",\n" * (index > 0) + json.dumps(entry))
+            stream.write("]\n")
 
 
 def _no_formula(cell: object) -> object:

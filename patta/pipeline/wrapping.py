@@ -15,16 +15,17 @@ from ..kinds.outputs import Outputs
 from ..merging.merge import MergeMode
 from ..merging.scores import Activation, Threshold
 from ..models.interface import ModelLike
-from ..policies.policy import PolicyLike
+from ..policies.policy import PolicyLike, Recipe, Views
 from ..storing.policy_files import load_policy
 from ..support import checks
-from ..transforms import Resize
+from ..transforms import Resize, Scale, Zoom
+from ..views.geometry import Crop
 from ..views.routes import View
 from ..views.steps import Step
 from ..wrappers import TTAWrapper, plan_of
 from . import alias_text
 from .images import Location
-from .members import Layout, Members
+from .members import Layout, Members, Overrides
 from .prepared import Prepared
 from .results import Task
 from .tasks import TASKS
@@ -43,20 +44,41 @@ class Wrapping(NamedTuple):
     threshold: Threshold | None
     output_index: int | None
     pad_to_multiple: int | None
+    iou_threshold: float | None
+    score_floor: float | None
+    value_range: Sequence[float] | None
 
     def build(
-        self, members: Members, transforms: PolicyLike | Location, name: str | None
+        self,
+        members: Members,
+        transforms: PolicyLike | Location,
+        name: str | None,
+        overrides: Overrides,
     ) -> tuple[TTAWrapper, type[Task]]:
         """A wrapper of the first member. What the configs say holds under any policy."""
-        name = name or members.agreed("task")
-        wrapper, task = self._as_given(members.each[0].model, transforms, name)
+        first, is_file = members.each[0], alias_text.is_file(transforms)
+        wrapper, task = self._as_given(first.model, transforms, name or members.agreed("task"))
         multiples = (member.config.pad_to_multiple for member in members)
         wrapper.pad_to_multiple = math.lcm(wrapper.pad_to_multiple, *multiples)
+        limits = [wrapper.max_batch, *(member.config.max_batch for member in members)]
+        wrapper.max_batch = min(filter(None, limits), default=None)
+
         outputs = Outputs.of(wrapper.outputs)
         (kind,), said = outputs.kinds, dict(members.agreed("kind_options") or ())
+        if task.name != first.config.task:
+            said = {key: x for key, x in said.items() if key in task.options}
+        if not is_file and self.value_range is None:
+            said |= task.kind_defaults(overrides.normalize(first.config))
         own = {*kind.options(), *_given(self._asdict())}
-        added = {key: x for key, x in said.items() if key in task.options and key not in own}
-        wrapper.outputs = outputs.arrange([replace(kind, **added)])
+        kind = replace(kind, **{key: x for key, x in said.items() if key not in own})
+        wrapper.outputs = outputs.arrange([kind])
+
+        mirrors = any(view.reflects for view in wrapper.transforms.views)
+        if task.needs_flip_pairs and mirrors and not (is_file or "flip_pairs" in {*own, *said}):
+            raise ValueError(
+                f"This policy mirrors the image. Say with {option('flip_pairs')} which points "
+                "swap sides: [(1, 2), (3, 4)] or [] in Python, and 1-2,3-4 or none as a flag."
+            )
         for member in members if outputs.keys == [None] else ():
             task.check_outputs(member.saved.program.output_count if member.saved else 1)
         return wrapper, task
@@ -73,6 +95,8 @@ class Wrapping(NamedTuple):
         if task is None:
             raise ValueError(f"Say what the model does with {option('task')}: {', '.join(TASKS)}.")
         check_options(task, given)
+        if self.score_floor is not None:
+            given["min_score"] = checks.number("score_floor", self.score_floor, 0, 1)
         of_kind = {field.name for field in fields(task.kind_type)}
         kind = task.kind_type(**{key: x for key, x in given.items() if key in of_kind})
         is_text = isinstance(transforms, str)
@@ -84,12 +108,6 @@ class Wrapping(NamedTuple):
             early_exit=self.early_exit,
             pad_to_multiple=given.get("pad_to_multiple", 1),
         )
-        mirrors = any(view.reflects for view in wrapper.transforms.views)
-        if task.needs_flip_pairs and mirrors and self.flip_pairs is None:
-            raise ValueError(
-                f"This policy mirrors the image. Say with {option('flip_pairs')} which points "
-                "swap sides: [(1, 2), (3, 4)] or [] in Python, and 1-2,3-4 or none as a flag."
-            )
         return wrapper, task
 
 
@@ -148,6 +166,8 @@ def fit_members(
 
     Steps that all members share run in the reading threads, and others inside the wrapper.
     """
+    if not tiling and any(any(layout.size) for layout in layouts):
+        _zoom_in_place_of_scales(wrapper)
     shared, models = steps[0] if len(set(steps)) == 1 else (), []
     for member, layout, own in zip(members, layouts, steps):
         model = tiling.around(member.model, layout, wrapper) if tiling else member.model
@@ -158,3 +178,16 @@ def fit_members(
     is_shown = shared and not tiling and any(not x.view.steps for x in plan_of(wrapper).looks)
     layout = layouts[0] if is_shown else layouts[0]._replace(size=(None, None))
     return View(shared, "preprocessing"), layout
+
+
+def _zoom_in_place_of_scales(wrapper: TTAWrapper) -> None:
+    """For a model that was saved for one size. A view that sets its own size stays as it is."""
+
+    def zoomed(recipe: Recipe) -> Recipe:
+        if any(isinstance(t, Resize) for t, _ in recipe) or Views([recipe]).views[0].has(Crop):
+            return recipe
+        return tuple((Zoom([value]) if isinstance(t, Scale) else t, value) for t, value in recipe)
+
+    recipes = wrapper.transforms.recipes
+    if any(isinstance(transform, Scale) for recipe in recipes for transform, _ in recipe):
+        wrapper.transforms = Views(map(zoomed, recipes))

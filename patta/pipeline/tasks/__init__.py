@@ -5,10 +5,18 @@ from __future__ import annotations
 from ..results import Task
 from .classify import Classify, Score
 from .detect import Detect
+from .flow import Flow
+from .images import Depth, Matte, Restore
+from .instances import DetectInstances
 from .keypoints import Locate
+from .pose import Pose
+from .rotated import DetectRotated
 from .segment import Segment
 
 # Of two tasks with one kind, a policy file stands for the first.
 TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Classify, Segment, Locate, Detect, Score)
-}
+    task.name: task for task in (
+        Classify, Score, Segment, Detect, DetectInstances, DetectRotated, Locate, Pose, Restore,
+        Matte, Depth, Flow,
+    )
+}  # fmt: skip

@@ -28,6 +28,7 @@ class Classify(Task[BoundLabel]):
         "early_exit",
         "crop",
         "uncertainty",
+        "save_scores",
     )
 
     def read(self, x: np.ndarray, bound: BoundLabel, item: Item) -> Values:
@@ -85,14 +86,16 @@ class Classify(Task[BoundLabel]):
         count = given.count_classes()
         return labels.with_classes(given.samples, given.inputs, self.class_names, count)
 
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> int | None:
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> int | np.ndarray | None:
+        if isinstance(sample.label, tuple):  # As an array, a row of 0 and 1 is never taken for ids.
+            return np.array(sample.label)
         return sample.label if isinstance(sample.label, int) else None
 
 
 class Score(Classify):
     """Numbers that stand for themselves, such as a rating. No class is chosen."""
 
-    name, options = "score", ("activation", "crop", "uncertainty")
+    name, options = "score", ("activation", "crop", "uncertainty", "save_scores")
 
     def read(self, x: np.ndarray, bound: BoundLabel, item: Item) -> Values:
         return _flat(x), _flat(x)

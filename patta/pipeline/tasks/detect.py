@@ -1,17 +1,20 @@
-"""Upright boxes."""
+"""Upright boxes, and what the other tasks that find objects share with them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ...kinds.boxes import BoundBoxes, Boxes
+from ...kinds.boxes import Boxes
+from ...kinds.detections import BoundDetections, Detections
 from ...views.routes import Route
-from ..annotations import with_annotations
+from ..annotations import Coco, Entry
 from ..feed import Item
-from ..inputs import Sample
+from ..inputs import Label, Sample
 from ..pictures import Canvas
+from ..preprocessing import origin_of
 from ..results import Labelling, Result, Task, Values, rounded
 from ..store import Row
 from ..toolkits.paddledetection import EXTRA_INPUTS
@@ -19,45 +22,77 @@ from ..values import option
 
 DRAWN_SCORE = 0.5
 
-_COLUMNS = ("score", "x1", "y1", "x2", "y2")
 
-
-class Detect(Task[BoundBoxes]):
-    name, kind_type = "detect", Boxes
-    options = ("tile",)
+class Detect(Task[BoundDetections[Any]]):
+    name = "detect"
+    kind_type: ClassVar[type[Detections]] = Boxes
+    options: ClassVar[tuple[str, ...]] = ("tile", "iou_threshold", "score_floor", "coco")
     extra_inputs = EXTRA_INPUTS
+    columns: ClassVar[Sequence[str]] = ("x1", "y1", "x2", "y2")
 
     @classmethod
     def check_outputs(cls, count: int) -> None:
         if count > 2:
             raise ValueError(
-                f"The model has {count} outputs, but a detector's are boxes and their count. "
-                "Masks of instances, such as Mask R-CNN's, are not supported. For its boxes "
-                f"alone, set {option('output_index')} to 0."
+                f"The model has {count} outputs, but a detector's are boxes and their count. If "
+                f"it also gives masks, set {option('task')} to instances. For its boxes alone, "
+                f"set {option('output_index')} to 0."
             )
 
-    def read(self, x: np.ndarray, bound: BoundBoxes, item: Item) -> Values:
+    def read(self, x: np.ndarray, bound: BoundDetections[Any], item: Item) -> Values:
         boxes = x[0][x[0][:, 1] >= self.min_score]
         return boxes, boxes[:, 1]
 
     def rows(self, result: Result) -> list[Row]:
+        columns = ("score", *self.columns)
         rows = [
-            {**self.named(int(label)), **dict(zip(_COLUMNS, map(rounded, numbers)))}
+            {**self.named(int(label)), **dict(zip(columns, map(rounded, numbers)))}
             for label, *numbers in result.value.tolist()
         ]
         # A row of blanks tells an image without objects from one that was left out.
-        return rows or [{**self.named(None), **dict.fromkeys(_COLUMNS)}]
+        return rows or [{**self.named(None), **dict.fromkeys(columns)}]
+
+    def coco_entries(self, rows: list[Any]) -> list[Entry]:
+        return [
+            {"category_id": row["class"], "score": row["score"], **self.coco_shape(row)}
+            for row in rows
+            if row["class"] is not None
+        ]
+
+    def coco_shape(self, row: dict[str, Any]) -> Entry:
+        xs, ys = ([row[name] for name in self.columns[axis::2]] for axis in (0, 1))
+        return {"bbox": [min(xs), min(ys), rounded(np.ptp(xs)), rounded(np.ptp(ys))]}
+
+    def is_drawn(self, result: Result) -> np.ndarray:
+        return result.value[:, 1] >= (self.min_score or DRAWN_SCORE)
+
+    def background(self, result: Result) -> np.ndarray:
+        return result.image
 
     def draw(self, result: Result) -> np.ndarray:
-        canvas = Canvas(result.image)
-        for label, score, *corners in result.value.tolist():
-            if score >= (self.min_score or DRAWN_SCORE):
-                canvas.box(int(label), corners, self.caption(int(label), score))
+        canvas = Canvas(self.background(result))
+        for label, score, *corners in result.value[self.is_drawn(result)].tolist():
+            canvas.box(int(label), corners, self.caption(int(label), score))
         return canvas.pixels()
 
     def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        return with_annotations(given.samples, given.labels, self.class_names, boxes=True)
+        coco = Coco(given.labels, self.class_names)
+        return coco.labelled(given.samples, lambda entries: self.label(entries, coco.classes))
 
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
-        """The wrapper divides by `scale_factor`, so its boxes are in the image's own pixels."""
-        return sample.label if isinstance(sample.label, np.ndarray) else None
+    def label(self, entries: list[Entry], classes: dict[Any, int]) -> Label:
+        """Rows of the class, the corners, and 1 for what is neither right nor wrong."""
+        rows = [[classes[e["category_id"]], *self.corners(e), self.is_unscored(e)] for e in entries]
+        return np.array(rows, "float64").reshape(len(entries), len(self.columns) + 2)
+
+    def corners(self, entry: Entry) -> list[float]:
+        x, y, width, height = entry["bbox"]
+        return [x, y, x + width, y + height]
+
+    def is_unscored(self, entry: Entry) -> bool:
+        return bool(entry.get("iscrowd"))
+
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> Label | None:
+        """The wrapper divides by `scale_factor`, so only a border moves its boxes."""
+        if not isinstance(sample.label, np.ndarray):
+            return None
+        return sample.label - [0, *np.resize(origin_of(route)[::-1], len(self.columns)), 0]

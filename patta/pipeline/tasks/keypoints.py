@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ...kinds.keypoints import BoundKeypoints, Keypoints
+from ...kinds.kind import Output
 from ...views.routes import Route
-from ..annotations import with_annotations
+from ..annotations import Coco, Entry
 from ..feed import Item
 from ..inputs import Sample
 from ..pictures import Canvas
@@ -18,9 +20,10 @@ from ..store import Row
 
 
 class Locate(Task[BoundKeypoints]):
-    name, kind_type = "keypoints", Keypoints
-    options = ("scaled", "uncertainty")
-    needs_flip_pairs = True
+    name = "keypoints"
+    kind_type: ClassVar[type[Output]] = Keypoints
+    options: ClassVar[tuple[str, ...]] = ("scaled", "uncertainty", "coco")
+    has_classes, needs_flip_pairs = False, True
 
     def read(self, x: np.ndarray, bound: BoundKeypoints, item: Item) -> Values:
         points = x.reshape(-1, x.shape[-1])
@@ -45,6 +48,11 @@ class Locate(Task[BoundKeypoints]):
             for index in range(len(result.value))
         ]
 
+    def coco_entries(self, rows: list[Any]) -> list[Entry]:
+        points = [number for row in rows for number in (row["x"], row["y"], 1)]
+        score = rounded(float(np.mean([row.get("score", 1) for row in rows])))
+        return [{"category_id": 0, "score": score, "keypoints": points}]
+
     def draw(self, result: Result) -> np.ndarray:
         canvas = Canvas(result.image)
         for index, (x, y) in enumerate(result.value.tolist()):
@@ -52,7 +60,8 @@ class Locate(Task[BoundKeypoints]):
         return canvas.pixels()
 
     def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        return with_annotations(given.samples, given.labels, self.class_names, boxes=False)
+        coco = Coco(given.labels, self.class_names, self.has_classes)
+        return coco.labelled(given.samples, _points)
 
     def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
         if not isinstance(sample.label, np.ndarray):
@@ -61,6 +70,15 @@ class Locate(Task[BoundKeypoints]):
             raise ValueError(
                 f"It has {len(sample.label)} sets of keypoints, but the model gives one."
             )
+        return self.in_models_terms(sample.label[0], route)
+
+    def in_models_terms(self, points: np.ndarray, route: Route) -> np.ndarray:
         half = 0.5 if self.kind.pixel_centers else 0
         offset = half / scale_of(route)[::-1] - half
-        return (sample.label[0] - [*offset, 0]) / [*self._unit(route), 1]
+        return (points - [*offset, 0]) / [*self._unit(route), 1]
+
+
+def _points(entries: list[Entry]) -> np.ndarray:
+    """`[N, K, 3]` of x, y and visibility."""
+    people = [entry["keypoints"] for entry in entries if not entry.get("iscrowd")]
+    return np.array([np.reshape(points, (-1, 3)) for points in people], "float64")

@@ -8,19 +8,28 @@ import numpy as np
 
 from ... import arrays
 from ...kinds.mask import BoundMask, Mask
+from ...merging import runs
+from ...merging.patches import Patch
 from ...views.routes import Route
 from .. import labels, pictures
 from ..feed import Item
-from ..images import encode, read_mask
+from ..images import encode
 from ..inputs import Sample
-from ..preprocessing import Margin, scale_of
 from ..results import Labelling, Result, Task, Values
 from ..store import Row
 
 
 class Segment(Task[BoundMask]):
     name, kind_type = "segment", Mask
-    options = ("activation", "multi_label", "threshold", "tile", "uncertainty")
+    options = (
+        "activation",
+        "multi_label",
+        "threshold",
+        "tile",
+        "uncertainty",
+        "save_scores",
+        "rle",
+    )
 
     def read(self, x: np.ndarray, bound: BoundMask, item: Item) -> Values:
         if not arrays.is_float(x):
@@ -38,8 +47,23 @@ class Segment(Task[BoundMask]):
 
     def rows(self, result: Result) -> list[Row]:
         ids = result.value
+        if self.rle:
+            return self._with_runs(ids, len(ids) if ids.ndim == 3 else self._count(result))
         counts = ids.sum((1, 2)) if ids.ndim == 3 else np.bincount(ids.ravel())
         return [{**self.named(int(i)), "pixels": int(counts[i])} for i in np.flatnonzero(counts)]
+
+    def _count(self, result: Result) -> int:
+        channels = 0 if result.scores is None else len(result.scores)
+        return max(channels, len(self.class_names), int(result.value.max()) + 1, 2)
+
+    def _with_runs(self, ids: np.ndarray, count: int) -> list[Row]:
+        """A row for every class, as competitions ask. Among exclusive ones, 0 is the background."""
+        rows = []
+        for label in range(ids.ndim == 2, count):
+            mask = ids[label] > 0 if ids.ndim == 3 else ids == label
+            text = runs.as_text(runs.of_patch(Patch(0, 0, mask), mask.shape))
+            rows.append({**self.named(label), "pixels": int(mask.sum()), "rle": text})
+        return rows
 
     def draw(self, result: Result) -> np.ndarray:
         ids = result.value
@@ -47,7 +71,7 @@ class Segment(Task[BoundMask]):
             ids = (ids * np.arange(1, len(ids) + 1, dtype="uint16")[:, None, None]).max(0)
         return pictures.with_mask(result.image, ids)
 
-    def folders(self) -> list[str]:
+    def own_folders(self) -> list[str]:
         return ["masks", "uncertainty"] if self.uncertainty else ["masks"]
 
     def written(self, result: Result, stem: str) -> tuple[list[Row], dict[str, bytes]]:
@@ -59,22 +83,18 @@ class Segment(Task[BoundMask]):
         if result.entropy is not None:
             entropy = result.entropy.max(0) if result.entropy.ndim == 3 else result.entropy
             masks[f"uncertainty/{stem}.png"] = pictures.doubt(entropy)
+        rows = self.rows(result) if self.rle else rows
         return rows, {path: encode(x, ".png") for path, x in masks.items()}
 
     def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        return labels.with_masks(given.samples, given.labels), self.class_names
+        return labels.with_masks(given.samples, given.labels, self.class_names), self.class_names
 
     def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
-        if not isinstance(sample.label, str):
+        if not isinstance(sample.label, (str, tuple)):
             return None
-        mask = read_mask(sample.label, max_pixels)
-        if mask.shape != route.trail[0]:
-            raise ValueError(f"Its size is {route.trail[0]}, but its mask's is {mask.shape}.")
-        if not any(isinstance(step, Margin) for step in route.view.steps):
-            return mask
-        margins = (route.trail[-1] / scale_of(route) - mask.shape).round().astype(int)
-        # No value can mark the margin as unscored, since 255 is the foreground of some masks.
-        return np.ma.masked_less(np.pad(mask, [(0, by) for by in margins], constant_values=-1), 0)
+        return labels.with_margin(
+            labels.read_masks(sample.label, route.trail[0], max_pixels), route
+        )
 
 
 def _compact(ids: np.ndarray) -> np.ndarray:

@@ -10,17 +10,22 @@ from pathlib import Path
 
 from ...support.documents import from_yaml
 from ..values import option
-from . import paddleclas, paddledetection, paddleseg
-from .config import Config
+from . import matting, paddleclas, paddledetection, paddleocr, paddleseg
+from .config import Config, Section, Unsupported
 
 FILE_NAMES = ("deploy.yaml", "inference.yml", "infer_cfg.yml")
 
+
+def _by_deploy(content: Section) -> Config:
+    return (matting if matting.owns(content) else paddleseg).read(content)
+
+
+def _by_ending(content: Section) -> Config:
+    return (paddleocr if "name" in (content.get("PostProcess") or {}) else paddleclas).read(content)
+
+
 # By the section that tells a toolkit's config from the others.
-_READERS = {
-    "Deploy": paddleseg.read,
-    "PreProcess": paddleclas.read,
-    "Preprocess": paddledetection.read,
-}
+_READERS = {"Deploy": _by_deploy, "PreProcess": _by_ending, "Preprocess": paddledetection.read}
 
 
 def find(folder: Path) -> Config:
@@ -38,6 +43,8 @@ def read(path: Path) -> Config:
             if isinstance(content, dict) and section in content:
                 return replace(reader(content), path=path)
         raise ValueError(f"It has none of the sections {', '.join(_READERS)}.")
+    except Unsupported as error:
+        raise ValueError(f"{path} cannot be used: {error}") from error
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         problem = f"{error} is missing." if isinstance(error, KeyError) else error
         raise ValueError(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Callable
 
+import numpy as np
 from PIL import Image
 
 from ...support import checks
@@ -16,8 +18,7 @@ _TABLE_ATTRIBUTES = ("source", "number", "color", "clarity", "obstruction", "ang
 
 
 def read(content: Section) -> Config:
-    steps = [named for step in content["PreProcess"]["transform_ops"] for named in step.items()]
-    config = Config(task="classify").then(steps, _STEPS)
+    config = Config(task="classify").then(listed_steps(content), _STEPS)
     after = content.get("PostProcess") or {}
     for name in [name for name in after if name not in ("main_indicator", "SavePreLabel")]:
         given = after[name] or {}
@@ -25,6 +26,10 @@ def read(content: Section) -> Config:
         labels = {"class_names": names(given["label_list"])} if "label_list" in given else {}
         config = replace(config, **{**fields, **labels})
     return config
+
+
+def listed_steps(content: Section) -> list[tuple[str, Section | None]]:
+    return [named for step in content["PreProcess"]["transform_ops"] for named in step.items()]
 
 
 def _resize(
@@ -41,7 +46,7 @@ def _resize(
     return Fit(pair(size)[::-1], method=how, pillow=pillow)
 
 
-def _normalize(
+def normalize(
     scale: float | str = "1/255",
     mean: Numbers = (0.485, 0.456, 0.406),
     std: Numbers = (0.229, 0.224, 0.225),
@@ -49,9 +54,13 @@ def _normalize(
     output_fp16: bool = False,
     channel_num: int = 3,
 ) -> Normalize:
-    checks.whole("channel_num", channel_num, 3, 3)
     above, _, below = str(scale).partition("/")  # It is often the text "1.0/255.0".
-    return Normalize.of(mean, std, float(above) / checks.positive("scale", float(below or 1)))
+    step = Normalize.of(mean, std, float(above) / checks.positive("scale", float(below or 1)))
+    if checks.whole("channel_num", channel_num, 3, 4) == 3:
+        return step
+    # The fourth channel is all zeros, which is what an infinite deviation makes of alpha.
+    means, stds = (np.resize(values, 3).tolist() for values in (step.mean, step.std))
+    return replace(step, mean=(*means, 0), std=(*stds, math.inf))
 
 
 _STEPS: Makers = {
@@ -59,8 +68,8 @@ _STEPS: Makers = {
         "bgr": not flag(to_rgb)
     },
     "ResizeImage": _resize,
-    "CropImage": lambda size: Centre(pair(size)[::-1]),
-    "NormalizeImage": _normalize,
+    "CropImage": lambda size=224: Centre(pair(size)[::-1]),
+    "NormalizeImage": normalize,
     "ToCHWImage": lambda: {},
 }
 

@@ -1,0 +1,101 @@
+"""Images, mattes and quantities such as depth."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...kinds.image import Image
+from ...kinds.maps import BoundMap
+from .. import array_files, pictures
+from ..feed import Item
+from ..images import MODES, SUFFIXES, encode, read_image
+from ..preprocessing import Normalize
+from ..results import Result, Values
+from ..values import option
+from .maps import MapTask
+
+
+class Matte(MapTask):
+    """One channel, whose `value_range` is 0 to 1 unless given."""
+
+    name, kind_type, options = "matte", Image, ("tile", "value_range")
+    folder, suffix, label_suffixes = "mattes", ".png", SUFFIXES
+
+    def pixels(self, result: Result) -> np.ndarray:
+        """`[H, W, C]` bytes."""
+        planes = np.moveaxis(result.value.reshape(-1, *result.value.shape[-2:]), 0, -1)
+        if planes.shape[2] not in MODES or not self.kind.value_range:
+            raise ValueError(
+                f"An output of {planes.shape[2]} channels and {self.kind!r} is no picture. The "
+                "task depth saves any values as they are."
+            )
+        return np.interp(planes, self.kind.value_range, (0, 255)).round().astype("uint8")
+
+    def content(self, result: Result) -> bytes:
+        return encode(self.pixels(result), self.suffix)
+
+    def draw(self, result: Result) -> np.ndarray:
+        return pictures.on_green(result.image, self.pixels(result)[..., :1])
+
+    def read_target(self, path: str, max_pixels: int, channels: int = 1) -> np.ndarray:
+        low, high = self.kind.value_range or (0, 255)
+        pixels = read_image(path, max_pixels, channels).astype("float32")
+        return np.moveaxis(pixels, -1, 0) * ((high - low) / 255) + low
+
+
+class Restore(Matte):
+    """An image on the input's scale, with its channels in the input's order, at any size."""
+
+    name, folder = "restore", "restored"
+
+    @classmethod
+    def kind_defaults(cls, normalize: Normalize) -> dict[str, object]:
+        if len(set(normalize.mean)) > 1 or len(set(normalize.std)) > 1:
+            raise ValueError(
+                "The input is normalised by channel, so it does not tell the range of the output. "
+                f"Give its values for black and white as {option('value_range')}, such as 0,1."
+            )
+        ends = np.array([0, 255]) * normalize.scale
+        return {"value_range": ((ends - normalize.mean[0]) / normalize.std[0]).round(6).tolist()}
+
+    def _in_order(self, planes: np.ndarray) -> np.ndarray:
+        is_swapped = self.bgr and planes.ndim == 3 and len(planes) > 2
+        return planes[[2, 1, 0, *range(3, len(planes))]] if is_swapped else planes
+
+    def read(self, x: np.ndarray, bound: BoundMap[Any], item: Item) -> Values:
+        return self._in_order(super().read(x, bound, item)[0]), None
+
+    def draw(self, result: Result) -> np.ndarray:
+        return pictures.as_rgb(self.pixels(result))
+
+    def read_target(self, path: str, max_pixels: int, channels: int = 1) -> np.ndarray:
+        return self._in_order(super().read_target(path, max_pixels, self.channels))
+
+    def check_size(self, target: Sequence[int], image: Sequence[int]) -> None:
+        """A model may magnify."""
+        if target[0] % image[0] or target[0] * image[1] != target[1] * image[0]:
+            raise ValueError(f"Its size is {image}, but its target's, {target}, is no multiple.")
+
+
+class Depth(MapTask):
+    """Any quantity, which is saved as it is."""
+
+    name, kind_type = "depth", Image
+    folder, suffix = "depth", ".npy"
+    label_suffixes: ClassVar[tuple[str, ...]] = (".npy",)
+
+    @classmethod
+    def kind_defaults(cls, normalize: Normalize) -> dict[str, object]:
+        return {"value_range": None}
+
+    def content(self, result: Result) -> bytes:
+        return array_files.as_npy(result.value)
+
+    def draw(self, result: Result) -> np.ndarray:
+        return pictures.heat(result.value if result.value.ndim == 2 else result.value[0])
+
+    def read_target(self, path: str, max_pixels: int) -> np.ndarray:
+        return array_files.read_npy(path)
