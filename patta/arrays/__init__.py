@@ -216,6 +216,8 @@ def concat(parts: Sequence[Array], axis: int = 0) -> Array:
         return parts[0]
     if not all(map(on_host, parts)):
         return paddle.concat([tensor(part) for part in parts], axis)
+    if axis == 0 and len({(part.shape[1:], part.dtype) for part in parts}) == 1:
+        return planes.join(parts)
     return np.concatenate([contiguous(part) for part in parts], axis)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Callable
 
 import cv2
@@ -80,10 +80,20 @@ def _copy_turned(plane: np.ndarray, out: np.ndarray) -> np.ndarray:
     return out
 
 
-def copy(x: np.ndarray) -> np.ndarray:
-    if not _is_turned(x):
-        return x.copy()
-    return _on_all_cores(_copy_turned, x, np.empty(x.shape, x.dtype))
+def copy(x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    out = np.empty(x.shape, x.dtype) if out is None else out
+    if _is_turned(x):
+        return _on_all_cores(_copy_turned, x, out)
+    out[...] = x
+    return out
+
+
+def join(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Batches of one dtype as one batch. A flipped or turned view is copied only once."""
+    out = np.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+    for part, end in zip(parts, itertools.accumulate(map(len, parts))):
+        copy(part, out[end - len(part) : end])
+    return out
 
 
 def fold(combine: np.ufunc, running: np.ndarray, x: np.ndarray, weight: float) -> np.ndarray:

@@ -48,6 +48,7 @@ class Runner:
         self.seen: set[Shapes] = set()
         self.max_batch: dict[Shapes, int] = {}  # By the shapes of one sample, once memory ran out.
         self.lock = turns.new_lock()
+        _keep_freed_memory()
 
     def __reduce__(self) -> tuple[type[Runner], tuple[SavedModel, Settings, str]]:
         return Runner, (self.given, self.settings, self.name)
@@ -60,7 +61,7 @@ class Runner:
 
     def __call__(self, *inputs: Array) -> list[Array]:
         with self.lock:
-            outputs = self._within_memory([arrays.contiguous(arrays.to_numpy(x)) for x in inputs])
+            outputs = self._within_memory(list(map(_on_host, inputs)))
         # Paddle's operators run on its current device, whichever one holds their tensors.
         if self.settings.gpu is not None and paddle.get_device() == f"gpu:{self.settings.gpu}":
             return [paddle.to_tensor(x) for x in outputs]
@@ -165,6 +166,19 @@ class Runner:
     def _warn(self, how: str) -> None:
         message = f"{self.name} runs {how}. {' '.join(dict.fromkeys(self.reasons))}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _keep_freed_memory() -> None:
+    """Outputs are freed after each view, and fresh pages can cost a fifth of the next pass.
+
+    glibc holds on to twice the largest block that it has seen freed, for blocks below 32 MB.
+    """
+    np.empty(2**25 - 2**16, "uint8")
+
+
+def _on_host(x: Array) -> np.ndarray:
+    """An array is not borrowed, as that makes it read-only, and OpenVINO copies those."""
+    return arrays.contiguous(x if isinstance(x, np.ndarray) else arrays.to_numpy(x))
 
 
 def _in_slices(
