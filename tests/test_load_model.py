@@ -260,10 +260,10 @@ def test_on_a_gpu(saved, precision, atol):
 def test_a_cpu_gets_batches_of_a_size_that_suits_it(saved):
     model, batches = tta.load_model(saved[1], device="cpu"), []
     model.register_forward_pre_hook(lambda layer, inputs: batches.append(len(inputs[0])))
-    x = noise(7, 3, 224, 224)
+    x = noise(11, 3, 224, 224)
     close(tta.SegmentationTTAWrapper(model, FLIP)(x), tta.SegmentationTTAWrapper(saved[0], FLIP)(x))
     tta.SegmentationTTAWrapper(model, D4)(x[:1])
-    assert batches == [3, 4, 3, 4, 5, 3]
+    assert batches == [5, 6, 5, 6, 8]
 
 
 def test_code_in_a_models_notes_is_never_run(folder, tmp_path):

@@ -20,7 +20,7 @@ from ..views.routes import View
 
 # The most pixels that share a model call, unless `max_batch` says otherwise.
 GPU_PIXELS = 32 * 512 * 512
-CPU_PIXELS = 5 * 224 * 224
+CPU_PIXELS = 8 * 224 * 224
 GPU_BATCH = 32
 
 
@@ -81,7 +81,10 @@ def batch_limit(model: Model, call: Call, size: Size, max_batch: int | None) -> 
     if not model.on_runtime:
         return call.batch
     fixed = [spec.shape[0] for spec in model.input_specs if spec.shape and spec.shape[0]]
-    return max(call.batch, *fixed) if fixed else max(1, CPU_PIXELS // math.prod(size))
+    if fixed:
+        return max(call.batch, *fixed)
+    fitting = CPU_PIXELS // math.prod(size)
+    return fitting if fitting > 2 else 1  # Larger images keep the cores busy on their own.
 
 
 def _input_is_on_gpu(call: Call) -> bool:

@@ -1,4 +1,4 @@
-"""Gives an engine of its own to each shape that keeps coming, which can be twice as fast."""
+"""Gives an engine of its own to each shape that keeps coming, which can be much faster."""
 
 from __future__ import annotations
 

@@ -31,17 +31,20 @@ class OpenVino:
         require(not guards.has_guard(model), "a graph that checks its own input")
         is_rounded = precision == "bf16" and resizing.counts_pixels_in_floats(model)
         require(not is_rounded, "a nearest resize in bf16, which cannot count past 256")
-        self.compiled = ov.Core().compile_model(model, "CPU", options_for(threads, precision))
-        self.request = self.compiled.create_infer_request()
+        compiled = ov.Core().compile_model(model, "CPU", options_for(threads, precision))
+        self.request = compiled.create_infer_request()
         self.names = list(shapes)
+        self.known_outputs = {
+            index: (tuple(port.shape), port.element_type.to_dtype())
+            for index, port in enumerate(compiled.outputs)
+            if port.partial_shape.is_static and port.shape
+        }
 
     def __call__(self, inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
         # The request reuses its own memory, so outputs of a known shape are written to ours.
-        outputs = {}
-        for index, port in enumerate(self.compiled.outputs[:count]):
-            if port.partial_shape.is_static and port.shape:
-                outputs[index] = np.empty(port.shape, port.element_type.to_dtype())
-                self.request.set_output_tensor(index, ov.Tensor(outputs[index], shared_memory=True))
+        outputs = {i: np.empty(*form) for i, form in self.known_outputs.items() if i < count}
+        for index, output in outputs.items():
+            self.request.set_output_tensor(index, ov.Tensor(output, shared_memory=True))
         self.request.infer(dict(zip(self.names, inputs)), share_inputs=True, share_outputs=True)
         for index in set(range(count)) - set(outputs):
             outputs[index] = self.request.get_output_tensor(index).data.copy()
