@@ -35,13 +35,13 @@ class PicoDet(paddle.nn.Layer):
 def _layer(name):
     if name == "PicoDet":
         return PicoDet()
-    if name in ("MobileNetV3", "ResNet-50", "DenseNet-121", "ShuffleNetV2"):
+    if name in ("MobileNetV3", "ResNet-50", "DenseNet-121", "MobileNetV2"):
         zoo = paddle.vision.models
         return {
             "MobileNetV3": zoo.mobilenet_v3_small,
             "ResNet-50": zoo.resnet50,
             "DenseNet-121": zoo.densenet121,
-            "ShuffleNetV2": zoo.shufflenet_v2_x1_0,
+            "MobileNetV2": zoo.mobilenet_v2,
         }[name]()
     zoo = rivals.paddleseg_models()
     return {

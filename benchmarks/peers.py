@@ -60,7 +60,7 @@ ARCHITECTURES = {
     "OCRNet": ("segmenter", "1x384x512"),
     "PicoDet": ("detector", "1x320x320"),
     # These were first timed after the runtime was written.
-    "ShuffleNetV2": ("classifier", "1x96x96"),
+    "MobileNetV2": ("classifier", "1x96x96"),
     "DenseNet-121": ("classifier", "4x160x160"),
     "BiSeNetV2": ("segmenter", "1x192x256"),
     "Fast-SCNN": ("segmenter", "1x768x1024"),

@@ -70,6 +70,14 @@ def test_attention_in_a_live_layer(backend):
     compare(net, tta.accelerate(net, backend=backend), [(1, 3, 32, 32), (1, 3, 224, 224)])
 
 
+@pytest.mark.parametrize(
+    "activation", [nn.Hardswish, nn.GELU, lambda: Link(lambda x: x * F.sigmoid(x))]
+)
+def test_an_activation_stays_after_its_max_pool(tmp_path, activation):
+    net = nn.Sequential(nn.Conv2D(3, 8, 3), nn.MaxPool2D(2), activation())
+    compare(net, loaded(net, tmp_path, "openvino"), [(1, 3, 32, 32)])
+
+
 def test_an_lstm_loads(tmp_path):
     net, x = Link(lambda x, lstm: lstm(x)[0], nn.LSTM(4, 5)), noise(2, 7, 4)
     close(tta.load_model(save(net, tmp_path / "model", [None, None, 4]))(x), eager(net, x))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..engines import Shape
-from . import guards, pdmodel, resizing, translation
+from . import pdmodel, resizing, translation, traps
 from .library import ov
 from .nodes import require
 from .options import options_for
@@ -28,9 +28,10 @@ class OpenVino:
             model = pdmodel.read(program, weights, free)
         else:
             model = translation.translate(program, weights, free)
-        require(not guards.has_guard(model), "a graph that checks its own input")
+        require(not traps.has_guard(model), "a graph that checks its own input")
         is_rounded = precision == "bf16" and resizing.counts_pixels_in_floats(model)
         require(not is_rounded, "a nearest resize in bf16, which cannot count past 256")
+        traps.keep_pools_before_activations(model)
         compiled = ov.Core().compile_model(model, "CPU", options_for(threads, precision))
         self.request = compiled.create_infer_request()
         self.names = list(shapes)
