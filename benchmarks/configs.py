@@ -31,7 +31,7 @@ def writer(checkout):
         sys.modules["imgaug" + part] = MagicMock()  # Only lane detectors use it.
     np.sctypes = {}
     sys.path.insert(0, str(checkout))
-    from ppdet.core.workspace import load_config
+    from ppdet.core.workspace import create, load_config
     from ppdet.engine.export_utils import MOT_ARCH, _dump_infer_config
 
     def write(path, out):
@@ -39,6 +39,8 @@ def writer(checkout):
         with suppress(Exception):
             config = load_config(str(path))
             reader = config["TestMOTReader" if config.architecture in MOT_ARCH else "TestReader"]
+            if isinstance(config.get("TestDataset"), dict):
+                config["TestDataset"] = create("TestDataset")()
             shape = reader.get("inputs_def", {}).get("image_shape") or [3, -1, -1]
             _dump_infer_config(config, out, [None, *shape[-3:]], None)
 

@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 import pytest
 from cli_support import PLAIN, contents, patta, photo, read, table, write
-from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from support import close, save
@@ -116,6 +115,29 @@ def test_rotated_boxes_from_a_file_to_cocos_results():
     assert cocos_map("segm") == cocos_map("bbox") == 1
 
 
+@pytest.mark.parametrize(
+    ("layer", "more"), [(RedMask, {"mask": True}), (RedCorners, {"metric": "RBOX"})]
+)
+def test_objects_under_tiles_members_and_tune(layer, more):
+    red_box()
+    plain = with_config(detector(layer(), folder="plain"), **more)
+    halved = with_config(detector(layer(), HALVE), **more)
+    labels = annotate(segmentation=OUTLINE)
+    for pipeline in (tta.Pipeline(plain, "hflip", tile=32), tta.Pipeline([plain, halved], "hflip")):
+        (row,) = pipeline("a.png").rows()
+        assert (row["x1"], row["y1"], row["score"]) == pytest.approx((8, 10, 0.9))
+        assert evaluate(pipeline, "a.png", labels).score == pytest.approx(1)
+
+    coco = json.loads(Path(labels).read_text())
+    coco["images"] = [{"id": i, "file_name": f"{i}.png"} for i in range(10)]
+    coco["annotations"] = [{**coco["annotations"][0], "image_id": i} for i in range(10)]
+    Path(labels).write_text(json.dumps(coco))
+    for image in coco["images"]:
+        red_box(f"images/{image['file_name']}")
+    patta("tune", halved, "images", "--labels", labels, "--tta", "flip", "--out", "policy.json")
+    assert len(tta.Pipeline(halved, "policy.json")("a.png").value) == 1
+
+
 def test_a_coco_file_that_does_not_fit_fails_before_anything_is_written():
     red_box("b.png")
     with pytest.raises(ValueError, match=r"No file_name .* b\.png"):
@@ -158,11 +180,17 @@ def test_multiscale_zooms_for_a_detector_of_one_size():
     close(pipeline("a.png").value, expected, atol=0.5)
 
 
-def poser(count, metric="KeyPointTopDownCOCOEval"):
+def poser(count, size=(48, 64), folder="pose"):
     """Every map is the red channel, with pixel x at the cell x / 4."""
-    save(Of(lambda x: x[:, :1, ::4, ::4].tile([1, count, 1, 1])), "pose/model", [None, 3, 64, 48])
-    steps = [{"type": "TopDownEvalAffine", "trainsize": [48, 64]}, {"type": "NormalizeImage"}]
-    return configure("pose", {"arch": "HRNet", "metric": metric, "Preprocess": steps})
+    save(
+        Of(lambda x: x[:, :1, ::4, ::4].tile([1, count, 1, 1])),
+        f"{folder}/model",
+        [None, 3, *size[::-1]],
+    )
+    steps = [{"type": "TopDownEvalAffine", "trainsize": list(size)}, {"type": "NormalizeImage"}]
+    return configure(
+        folder, {"arch": "HRNet", "metric": "KeyPointTopDownCOCOEval", "Preprocess": steps}
+    )
 
 
 @pytest.mark.parametrize("policy", ["none", "hflip"])
@@ -176,6 +204,13 @@ def test_a_pose_is_found_between_the_cells(policy):
     assert evaluate(pipeline, "a.png", labels).score == 1
     pipeline.save("a.png", "out", coco=labels, overlay=True)
     assert cocos_map("keypoints") == 1
+
+
+def test_poses_of_members_with_their_own_frames_are_merged():
+    spot = np.exp(-np.square(np.mgrid[-61:49, -37:59]).sum(0) / 400)
+    write("a.png", (spot[..., None] * [255, 0, 0]).round().astype("uint8"))
+    both = tta.Pipeline([poser(17), poser(17, size=[96, 128], folder="large")], "hflip")
+    close(both("a.png").value, [[37, 61]] * 17, atol=1)
 
 
 def test_only_cocos_own_points_have_known_twins():
@@ -200,6 +235,8 @@ def test_a_magnified_image_is_written_and_scored(top, options):
     pipeline.save("images", "out")
     assert np.array_equal(read("out/restored/a.png"), large)
     assert evaluate(pipeline, "images", "large").score == 100
+    tiled = tta.Pipeline(model, "hflip", task="restore", tile=8, **options)
+    assert np.array_equal(tiled("images/a.png").draw(), large)
 
 
 def test_the_range_of_an_image_is_not_guessed():

@@ -74,6 +74,8 @@ def undo_boxes(images: Sequence[np.ndarray], route: Route) -> tuple[list[np.ndar
     """Each image's rows in its own frame, and the region of it that the view showed."""
     rows = np.concatenate([*images, [[0, 0, *frame_of(route.trail[-1])]]])
     rows[:, 2:] = fusion.clip(rows[:, 2:], rows[-1, 2:])
+    # A box that ends before it starts is empty, and a flip must not make an object of it.
+    rows[:, 4:] = np.maximum(rows[:, 4:], rows[:, 2:4])
     for step, frames in route.way_back():
         ys, xs = rows[:, 3::2].reshape(1, -1), rows[:, 2::2].reshape(1, -1)
         corners = step.undo_points((ys, xs), frames)
