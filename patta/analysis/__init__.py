@@ -1,1 +1,1 @@
-"""Tells whether a policy helps, finds a better one, and saves it."""
+"""Tells whether a policy helps, and finds a better one."""
