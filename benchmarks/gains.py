@@ -98,7 +98,7 @@ def imagenet(options):
         "ten crops": tta.aliases.ten_crop_transform,
         "wide crop": tta.aliases.wide_crop_transform,
     }
-    limits = {"max_cost=3": {"max_cost": 3}, "budget=1.5": {"budget": 1.5}, "no limit": {}}
+    limits = {"max_cost=3": {"max_cost": 3}, "budget=1.5": {"budget": 1.5}}
     lines = {name: [] for name in (*fixed, *limits)}
     for seed in range(options.splits):
         seen, unseen = np.split(np.random.default_rng(seed).permutation(len(replay.labels)), 2)

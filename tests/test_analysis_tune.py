@@ -163,7 +163,7 @@ def test_a_budget_counts_cost_and_not_passes():
 
 
 def test_the_centre_crop_stays_the_baseline_of_the_whole_image():
-    model = by_size({6: 9, 7: 2, 8: 0.3, 9: 9, 10: 9})
+    model = by_size({6: 9, 7: 0.9, 8: 0.6, 9: 9, 10: 9})
     wrapper = tta.ClassificationTTAWrapper(model, tta.aliases.candidate_transform(7, 7))
     tuned = tta.tune(wrapper, [flat_images()], max_cost=2.7)
     assert [name for name, _ in tuned.tuning.views] == ["plain", "HorizontalFlip"]

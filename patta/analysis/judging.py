@@ -106,13 +106,11 @@ class Judge:
         return np.concatenate([x[~seen[images_of(x)]] for x, seen in zip(results, self.subsets)])
 
     def _is_proven(self, mixes: Sequence[Mix]) -> bool:
-        plain = self.search.plain
-        rows = self.search.rows([plain, *mixes], self.search.smooth_scorer)
+        plain, scorer = self.search.plain, self.search.smooth_scorer
+        rows = self.search.rows([plain, *mixes], scorer)
         held_out = self._held_out([rows[mix] for mix in mixes])
-        return (
-            gains.compare(self.scorer, rows[plain], held_out, self.groups, EVIDENCE).verdict
-            == "helps"
-        )
+        evidence = gains.compare(scorer, rows[plain], held_out, self.groups, EVIDENCE)
+        return evidence.verdict == "helps"
 
     def _gain(self, mixes: Sequence[Mix], limit: Limit) -> gains.Gain:
         if limit.budget == math.inf:

@@ -48,8 +48,9 @@ class Search:
         self.costs, self.scorer = recording.costs, recording.scorer
         self.plain = Mix((0,), tuple(self.subject.members))
         self._looks: dict[Mix, dict[Look, int]] = {}
-        plain = ((self.merged(self.plain, batch), batch.truth) for batch in recording)
-        self.smooth_scorer = self.scorer.smoothed(plain)
+        self.smooth_scorer = self.scorer.smoothed(
+            lambda: ((self.merged(self.plain, batch), batch.truth) for batch in recording)
+        )
 
     def cost(self, mix: Mix) -> float:
         return round(sum(self.costs[place] for place in set(mix.views)) * len(mix.members), 6)
@@ -148,6 +149,8 @@ class Search:
         found = {}
         for start in range(0, len(mixes), AT_ONCE):
             for mix, rows in self.rows(mixes[start : start + AT_ONCE], self.smooth_scorer).items():
-                scores = [self.scorer.score(rows[subset[images_of(rows)]]) for subset in subsets]
+                scores = [
+                    self.smooth_scorer.score(rows[subset[images_of(rows)]]) for subset in subsets
+                ]
                 found[mix] = [-math.inf if math.isnan(x) else round(x, 9) for x in scores]
         return found

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Callable
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class ImageScorer(QuantityScorer):
             found["ssim"] = _ssim(np.where(scored, x, 0), np.where(scored, target, 0), scored)
         return found
 
-    def smoothed(self, outputs: Iterable[tuple[Any, Truth]]) -> Scorer:
+    def smoothed(self, outputs: Callable[[], Iterator[tuple[Any, Truth]]]) -> Scorer:
         """SSIM is slow, so a search only measures what it judges by."""
         scorer = copy.copy(self)
         scorer.measured = [self.measure]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Callable
 
 import numpy as np
 
 from ... import arrays
 from ...kinds.kind import Bound
+from .likelihood import LikelihoodScorer
 from .multi_labels import MultiLabelScorer
 from .rows import ACTUAL, CONFIDENCE, DETAIL, HITS, Rows, mean, overlaps, ratio, share_hit, table
 from .scorer import Change, Scorer, Scores, Scoring, Truth, class_ids, classes_of
@@ -62,14 +63,19 @@ class LabelScorer(Scorer):
         wrong = table(images, answers, 0, 1)[~right]
         return np.concatenate([table(images, labels, right, right, 1, *details), wrong])
 
-    def smoothed(self, outputs: Iterable[tuple[Any, Truth]]) -> Scorer:
-        """Few answers change between mixes, so a count of them would choose by luck. Counting
-        close calls in part uses many more images; the width is by Silverman's rule."""
-        leads = []
-        for x, truth in outputs:
-            if not arrays.is_float(x) or truth.bound.kind.merge_mode == "vote":
-                return self
-            leads += np.diff(np.partition(_rivalling(x, truth), -2)[:, -2:])[:, 0].tolist()
+    def smoothed(self, outputs: Callable[[], Iterator[tuple[Any, Truth]]]) -> Scorer:
+        """Few answers change between mixes, so a count of them would choose by luck.
+
+        Metrics that weigh the classes count close calls in part, within a width by Silverman's
+        rule. So does a single score, whose threshold the likelihood would not know.
+        """
+        x, truth = next(outputs())
+        if not arrays.is_float(x) or truth.bound.kind.merge_mode == "vote":
+            return self
+        if self.measure in ("accuracy", "top5") and x.shape[-1] > 1:
+            return LikelihoodScorer(outputs())
+        best_two = [np.partition(_rivalling(*pair), -2)[:, -2:] for pair in outputs()]
+        leads = np.diff(np.concatenate(best_two))
         other, width = copy.copy(self), 0.58 * float(np.median(leads)) * len(leads) ** -0.2
         other.width = width if math.isfinite(width) else 0
         return other
@@ -78,14 +84,9 @@ class LabelScorer(Scorer):
         x, images = x.copy(), np.arange(len(x))
         own, x[images, labels] = x[images, labels].astype("float64"), -np.inf
         rivals = x.argmax(1)
-        fifth = np.partition(x, -5)[:, -5] if self.measure == "top5" and x.shape[1] > 5 else -np.inf
-        with np.errstate(invalid="ignore"):
-            hit, top5 = (
-                (1 + np.tanh((own - rival) / self.width / 2)) / 2
-                for rival in (x[images, rivals], fifth)
-            )
+        hit = (1 + np.tanh((own - x[images, rivals]) / self.width / 2)) / 2
         wrong = table(images, rivals, 0, 1 - hit)
-        return np.concatenate([table(images, labels, hit, hit, 1, top5), wrong])
+        return np.concatenate([table(images, labels, hit, hit, 1, 1), wrong])
 
     def scores(self, rows: Rows) -> Scores:
         overall, found = {"accuracy": share_hit(rows)}, overlaps(rows)

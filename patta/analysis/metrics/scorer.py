@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Callable, NamedTuple, Union, cast
 
 import numpy as np
@@ -183,7 +183,7 @@ class Scorer:
         """What to keep of each view's output for a batch, and the targets of what is kept."""
         return lambda output: output, truth
 
-    def smoothed(self, outputs: Iterable[tuple[Any, Truth]]) -> Scorer:
+    def smoothed(self, outputs: Callable[[], Iterator[tuple[Any, Truth]]]) -> Scorer:
         """A scorer that ranks mixes of views with less luck, given the plain model's outputs."""
         return self
 
