@@ -142,7 +142,7 @@ def test_a_coco_file_that_does_not_fit_fails_before_anything_is_written():
     red_box("b.png")
     with pytest.raises(ValueError, match=r"No file_name .* b\.png"):
         tta.Pipeline(detector(models.RedBox()), "none").save("b.png", "out", coco=annotate())
-    with pytest.raises(ValueError, match="coco.* does not apply to the task segment"):
+    with pytest.raises(ValueError, match=r"coco.* does not apply to the task segment"):
         tta.Pipeline(segmenter(models.Channels()), "none").save("b.png", "out", coco=annotate())
     assert not Path("out").exists()
 
@@ -272,7 +272,7 @@ def test_flow_is_in_the_files_pixels():
     patta("predict", "flow", "images", *flags, "--overlay", "--out", "out")
     flow = cv2.readOpticalFlow("out/flow/a.flo")
     close(flow, np.full((12, 18, 2), [3, 2]))
-    flow[0], flow[1:] = 1e10, flow[1:] + [3, 4]  # The first row is unknown.
+    flow[0], flow[1:] = 1e10, np.add(flow[1:], [3, 4])  # The first row is unknown.
     cv2.writeOpticalFlow("images/a.flo", flow)
     assert "-5.0000" in patta("evaluate", "flow", "images", "--labels", "images", *flags).out
     Path("images/a.flo").write_bytes(Path("images/a.flo").read_bytes()[:-4])

@@ -98,7 +98,8 @@ def test_a_frame_is_undone_on_points_and_on_maps(step):
     middle = np.floor_divide(x.shape[2:], 2) + 2
     close(route.undo_points(tuple(middle)), x[0, :, middle[0], middle[1]])
     back, seen = route.undo_dense(x, (24, 24))
-    assert seen[0, 0, 12, 12] and seen[0, 0, 1, 12] != isinstance(step, PersonFrame)
+    assert seen[0, 0, 12, 12]
+    assert seen[0, 0, 1, 12] != isinstance(step, PersonFrame)
     close(back[..., 6:18, 6:18], ramps[..., 6:18, 6:18], atol=0.3)
 
 
