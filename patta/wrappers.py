@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
 from .arrays.compat import paddle
@@ -23,6 +24,11 @@ from .models.interface import Adapter, ArrayLayer, Model, ModelLike, Native, ada
 from .models.layers import layers_of
 from .policies.policy import PolicyLike, as_policy
 from .support import checks
+
+_OF_THE_KIND = {
+    *(field.name for kind in (Mask, Keypoints, Boxes) for field in fields(kind)),
+    *(f"output_{name}_key" for name in ("mask", "label", "keypoints", "boxes")),
+} - {"merge_mode", "activation"}
 
 
 class TTAWrapper(Native):
@@ -79,6 +85,14 @@ class TTAWrapper(Native):
         self.max_batch, self.differentiable = max_batch, differentiable
         self._adopt(transforms, weights, early_exit)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _OF_THE_KIND and type(self).__module__ == __name__:
+            raise AttributeError(
+                f"{name} belongs to the wrapper's kind, so setting it here would change nothing. "
+                "Make a new wrapper, or set wrapper.outputs."
+            )
+        super().__setattr__(name, value)
+
     def _adopt(
         self, transforms: PolicyLike, weights: Iterable[float] | None, early_exit: bool | float
     ) -> None:
@@ -121,7 +135,7 @@ def plan_of(wrapper: TTAWrapper) -> Plan:
     if not isinstance(wrapper, TTAWrapper):
         raise TypeError(
             f"wrapper must be a TTA wrapper, not {type(wrapper).__name__}. Wrap the model "
-            "first, as in ClassificationTTAWrapper(model, transforms)."
+            "first, as in ClassificationTTAWrapper(model, transforms), or pass pipeline.wrapper."
         )
     model, policy = adapt(wrapper.model), as_policy(wrapper.transforms)
     outputs, mode = Outputs.of(wrapper.outputs), wrapper.merge_mode

@@ -103,3 +103,12 @@ def test_an_export_cuts_its_views_from_the_whole_image():
         tta.Pipeline("exported", "none")("a.png").scores,
         tta.Pipeline("model", "ten_crop")("a.png").scores,
     )
+
+
+def test_members_with_different_crops_share_only_what_needs_no_more():
+    for side in (8, 6):
+        save(models.LeftColour(), f"{side}/model")
+        configured(side, f"{side}/inference.yml")
+    assert tta.Pipeline(["8", "6"], "hflip")(photo("a.png")).scores.shape == (3,)
+    with pytest.raises(ValueError, match="differ in their centre crops"):
+        tta.Pipeline(["8", "6"], "ten_crop")

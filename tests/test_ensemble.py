@@ -44,12 +44,14 @@ def test_alone_it_averages_each_output_and_may_hold_another():
     close(result["label"], 2 * x.mean((2, 3)))
 
 
-def test_members_may_differ_in_stride():
+def test_members_may_differ_in_stride(tmp_path):
     x, coarse = noise(1, 2, 8, 12), nn.AvgPool2D(4)
     expected = (x + resized(eager(coarse, x).numpy(), (8, 12))) / 2
-    ensemble = tta.Ensemble([identity, coarse])
+    ensemble = tta.Ensemble([nn.ReLU(), coarse])
     close(Segment(ensemble, FLIP)(x), expected)
     close(tta.Tiled(ensemble, 4, 0)(x), expected)
+    exported = tta.export(Segment(ensemble, FLIP), tmp_path, [None, 2, None, None])
+    close(tta.load_model(exported)(x), expected)
 
 
 def test_detectors_are_fused_in_a_wrapper_and_in_tiles():
@@ -78,6 +80,8 @@ def test_probabilities_are_not_averaged_with_logits(tmp_path):
     ensemble = tta.Ensemble([soft, tta.load_model(save(net, tmp_path / "logits"))])
     with pytest.raises(ValueError, match="end in logits and softmax"):
         Segment(ensemble, FLIP)(x)
+    with pytest.raises(ValueError, match="may be logits"):
+        Segment(tta.Ensemble([net, soft]), FLIP)(x)
     close(Segment(ensemble, FLIP, activation="softmax")(x), Segment(soft, FLIP)(x))
 
 
@@ -85,6 +89,8 @@ def test_members_that_disagree_are_named():
     ensemble = tta.Ensemble([SegNet(4), SegNet(4), SegNet(5)])
     with pytest.raises(ValueError, match="member 0 gives 4 classes, but member 2 gives 5"):
         Segment(ensemble, FLIP)(noise(1, 3, 8, 8))
+    with pytest.raises(TypeError, match="not a single Layer"):
+        tta.Ensemble(SegNet().body)
     with pytest.raises(ValueError, match="2 values, for 1 models"):
         tta.Ensemble([identity], weights=[1, 2])
     with pytest.raises(ValueError, match="weights have no meaning"):

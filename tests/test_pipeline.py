@@ -125,6 +125,13 @@ def test_bad_images(image, message):
         tta.Pipeline(lambda x: x, "none", task="segment", mean=0, std=1)(image)
 
 
+def test_deep_colours_are_not_cut_to_eight_bits():
+    with open("deep.ppm", "wb") as file:
+        file.write(b"P6 2 2 65535\n" + np.arange(12, dtype=">u2").tobytes())
+    with pytest.raises(ValueError, match="more than 8 bits"):
+        tta.Pipeline(lambda x: x, "none", task="segment", mean=0, std=1)("deep.ppm")
+
+
 def test_map_keeps_the_order_and_reads_only_a_little_ahead():
     pipeline = tta.Pipeline(lambda x: x, "hflip", task="segment", mean=0, std=1, batch_size=2)
     images = [photo(f"in/{index}.png", 5 + index // 3, 7, index) for index in range(5)]

@@ -83,9 +83,11 @@ def test_ids_that_no_view_could_outvote_cost_one_pass_and_one_warning():
 @pytest.mark.parametrize("name", ["softmax", "sigmoid"])
 def test_a_saved_models_own_activation_is_not_applied_again(tmp_path, name):
     net, x = SegNet(), noise(1, 3, 9, 12)
-    model = loaded(tmp_path, net, F.sigmoid if name == "sigmoid" else lambda y: F.softmax(y, 1))
+    end = (lambda y: F.sigmoid(y).clip(1e-6, 1)) if name == "sigmoid" else lambda y: F.softmax(y, 1)
+    fast = tta.accelerate(Ending(net, end))
+    model = loaded(tmp_path, net, end)
     expected = Segment(net, FLIP, activation=name)(x)
-    for inner in (model, tta.Tiled(model, (9, 12)), Segment(net, [], activation=name)):
+    for inner in (model, tta.Tiled(model, (9, 12)), Segment(net, [], activation=name), fast):
         close(Segment(inner, FLIP, activation=name)(x), expected)
     found, live = Segment(model, FLIP).predict(x), Segment(net, FLIP, activation=name).predict(x)
     close(found.agreement, live.agreement)
@@ -168,3 +170,26 @@ def test_a_wrappers_option_is_used_or_refused():
     ]:
         with pytest.raises(ValueError, match="does not apply"):
             tta.TTAWrapper(identity, FLIP, kind, **option)
+
+
+def test_a_second_sigmoid_on_a_live_model_is_pointed_out():
+    with pytest.warns(UserWarning, match=r"lie in 0\.\.1 already"):
+        Segment(F.sigmoid, FLIP, activation="sigmoid")(noise(1, 1, 12, 12))
+
+
+@pytest.mark.parametrize("options", [{"activation": "sigmoid"}, {"multi_label": True}], ids=str)
+def test_an_export_keeps_its_classes_independent(tmp_path, options):
+    net = SegNet() if "activation" in options else Ending(SegNet(), lambda y: F.sigmoid(y) ** 2)
+    wrapper, x = Segment(net, FLIP, **options), noise(1, 3, 9, 12)
+    model = tta.load_model(tta.export(wrapper, tmp_path, [None, 3, None, None]))
+    close(Segment(model, [], activation="sigmoid")(x), wrapper(x))
+    assert Segment(model, []).predict(x).entropy.shape == [1, 4, 9, 12]
+
+
+def test_a_saved_models_second_output_is_exported(tmp_path):
+    model, x = loaded(tmp_path, SegNet(), lambda y: [y.mean([2, 3]), y * 2]), noise(1, 3, 9, 12)
+    wrapper = Segment(model, FLIP, output_mask_key=1)
+    close(
+        tta.load_model(tta.export(wrapper, tmp_path / "tta", [None, 3, None, None]))(x),
+        wrapper(x)[1],
+    )

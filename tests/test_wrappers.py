@@ -252,9 +252,9 @@ def test_a_paddle_model_is_a_model():
 def test_a_second_image_must_be_marked():
     before, after = noise(1, 3, 4, 6), noise(1, 3, 4, 6, seed=1)
     wrapper = Segment(lambda before, after: after - before, [D4, tta.Multiply([3])])
-    for args, kwargs in [((after,), {}), ((), {"after": after[:, 0]}), (([after],), {})]:
+    for unmarked in (after, after[:, 0], after[0, 0], [after], [tta.Spatial(after)]):
         with pytest.raises(ValueError, match=r"Spatial.*PerSample"):
-            wrapper(before, *args, **kwargs)
+            wrapper(before, unmarked)
     close(wrapper(before, tta.Spatial(after, image=True)), 2 * (after - before))
     close(wrapper(before, tta.Spatial(after)), after - 2 * before)
 
@@ -280,6 +280,8 @@ def test_an_option_that_is_set_later_takes_effect():
         wrapper(x)
     wrapper.merge_mode = "mean"
     close(wrapper(x), Segment(positional, FLIP, weights=[3, 1])(x))
+    with pytest.raises(AttributeError, match="would change nothing"):
+        wrapper.threshold = 0.9
 
 
 def test_coverage_travels_with_an_undone_mask():

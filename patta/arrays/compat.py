@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any
 
 _NEEDED = {"paddle": "PaddlePaddle", "cv2": "OpenCV"}
@@ -114,6 +115,26 @@ def new_threads_stay_eager() -> Iterator[None]:
         yield
     finally:
         type(state).__init__ = start
+
+
+@contextmanager
+def loaded_layers_keep_outputs() -> Iterator[None]:
+    """While it converts a loaded layer, Paddle 2 takes each later output for the first again."""
+    if PADDLE_3:
+        yield
+        return
+    module = paddle.jit.translated_layer
+    find = module._get_output_from_program
+
+    def find_each(program: Any, holder: Any, renamed: Any = None) -> list[Any]:
+        holders = (SimpleNamespace(output_descs=[output]) for output in holder.output_descs)
+        return [find(program, one, renamed)[0] for one in holders]
+
+    module._get_output_from_program = find_each
+    try:
+        yield
+    finally:
+        module._get_output_from_program = find
 
 
 def keep_float64_unfused() -> None:

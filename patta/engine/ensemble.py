@@ -34,6 +34,8 @@ class Ensemble(Native):
         self, models: Iterable[ModelLike], *, weights: Iterable[float] | None = None
     ) -> None:
         super().__init__()
+        if isinstance(models, paddle.nn.Layer) and not isinstance(models, paddle.nn.LayerList):
+            raise TypeError("models must be a list, such as [first, second], not a single Layer.")
         self.models = tuple(checks.listed("models", models))
         if not self.models:
             raise ValueError("An Ensemble needs at least one model, but the list is empty.")

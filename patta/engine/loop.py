@@ -50,12 +50,17 @@ class Engine:
 
     def _bind(self, outputs: Outputs) -> None:
         self.outputs = outputs
-        self.bounds = [kind.bind(Context(self.call.size, self.call)) for kind in outputs.kinds]
+        self.bounds = [
+            kind.bind(Context(self.call.size, self.call, members=len(self.members)))
+            for kind in outputs.kinds
+        ]
 
     def run(self, looks: Sequence[Look], call: Call | None = None) -> Iterator[Pass]:
         """The undone outputs, for the whole call or for `call`, some of its rows or tiles."""
         for look, route, values in self.read(looks, call):
             outputs = [bound.undo(x, route) for bound, x in zip(self.bounds, values)]
+            if not all(isinstance(output, Undone) for output in outputs):
+                raise TypeError("A kind's undo must return an Undone, as in `return Undone(x)`.")
             values.clear()
             yield Pass(look, outputs)
             outputs.clear()  # A large output must be gone before the next one is made.

@@ -44,4 +44,4 @@ class Outcome(NamedTuple):
         if ending and ending.argmax:
             require_numbers(value)
             value = class_ids(value, ending.argmax)
-        return arrays.tensor(value, like)
+        return self.bound.for_graph(value) if arrays.tracing() else arrays.tensor(value, like)

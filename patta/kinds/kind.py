@@ -84,6 +84,7 @@ class Context(NamedTuple):
     size: Size  # Of the image.
     call: Call | None = None  # As the user made it.
     canvas: Size | None = None  # The size of undone maps, if the first one is not to settle it.
+    members: int = 1  # How many models answer.
 
 
 class Merging(Protocol):
@@ -236,6 +237,10 @@ class Bound(Generic[Kind]):
 
     def finish(self, x: Value) -> Value:
         """A merged value in the layout that the model uses."""
+        return x
+
+    def for_graph(self, x: Array) -> Array:
+        """A finished value, as the last step of an exported graph."""
         return x
 
     def finish_measure(self, x: Array) -> Array:

@@ -10,6 +10,7 @@ from ..arrays import Array, sizes
 from ..arrays.sizes import Size
 from ..merging.mosaic import Grid, Mosaic, strides
 from ..models.endings import Ending
+from ..views.geometry import fit
 from ..views.routes import Route, Undone
 from .kind import Answer, Bound, Context, Output
 
@@ -79,7 +80,10 @@ class BoundMap(Bound[Kind]):
         x = self.swap_sides(x, route.view, ids=not arrays.is_float(x))
         if self.canvas is None:
             self.canvas = route.plain_cells(sizes.size_of(x, x.ndim - 2))
-        return route.undo_dense(x, self.canvas)
+        value, seen = route.undo_dense(x, self.canvas)
+        if arrays.tracing() and self.context.members > 1:  # A graph cannot see if strides differ.
+            return Undone(fit(value, self.canvas), None if seen is None else fit(seen, self.canvas))
+        return Undone(value, seen)
 
     def restore(self, x: Array, route: Route) -> Array:
         return route.undo_dense(x, route.trail[0]).value

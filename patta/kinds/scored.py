@@ -87,6 +87,8 @@ class BoundScores(Bound[Kind]):
     def _meet(self, ending: Ending | None) -> None:
         self._endings[ending] = None
         found = {known.activation or "logits" for known in self._endings if known}
+        if None in self._endings and "softmax" in found:  # A second softmax would do no harm.
+            found.add("what may be logits")
         if len(found) > 1 and self.kind.activation is None:
             raise ValueError(
                 f"The ensemble's members end in {' and '.join(sorted(found))}, which cannot be "
@@ -102,6 +104,14 @@ class BoundScores(Bound[Kind]):
         return Ending(
             self.classes.applied, first.class_axis, first.argmax if all_give_ids else None
         )
+
+    def for_graph(self, x: Array) -> Array:
+        """A last sigmoid tells whoever loads the graph that its classes are independent."""
+        are_probabilities = self.classes.multi_label or self.classes.applied == "sigmoid"
+        if not (are_probabilities and arrays.is_float(x)) or self.kind.merge_mode == "sum":
+            return x
+        x = x.clip(1e-12, 1 - 1e-7)
+        return arrays.sigmoid(x.log() - (1 - x).log())
 
     def describe(self, x: Array) -> str:
         return f"{x.shape[self.axis]} classes" if arrays.is_float(x) else "class ids"

@@ -155,13 +155,23 @@ class Call:
     def refuse_unmarked_maps(self) -> None:
         """Such an argument would stay behind when the image moves, which is seldom meant."""
         for key, value in self.extras.items():
-            if any(arrays.is_array(x) and self.lines_up(x) for x in paddle.utils.flatten(value)):
-                name = f"Argument {key + 2}" if isinstance(key, int) else f"The argument {key!r}"
-                raise ValueError(
-                    f"{name} holds an array of the image's size, but only the image would move. "
-                    "Pass that array as Spatial(x) to move it too, as Spatial(x, image=True) if "
-                    "it is a second image, or as PerSample(x) to leave it as it is."
-                )
+            if isinstance(value, PerSample) or not any(
+                map(self._is_map, paddle.utils.flatten(value))
+            ):
+                continue
+            name = f"Argument {key + 2}" if isinstance(key, int) else f"The argument {key!r}"
+            raise ValueError(
+                f"{name} holds an array of the image's size, but only the image would move. Pass "
+                "that array as an argument of its own, with a row for each image: as Spatial(x) to "
+                "move it too, as Spatial(x, image=True) if it is a second image, or as "
+                "PerSample(x) to leave it as it is."
+            )
+
+    def _is_map(self, x: object) -> bool:
+        if isinstance(x, PerSample):  # Inside a list or a dict, it would never be unwrapped.
+            return True
+        array: Array = x
+        return arrays.is_array(x) and (self.lines_up(array) or tuple(array.shape) == self.size)
 
     def take(self, rows: np.ndarray | slice) -> Call:
         """The same call on some of the images."""

@@ -11,7 +11,10 @@ from .tails import JsonTails, Node, PdmodelTails
 
 _RESIZES = ("bilinear_interp", "nearest_interp", "bicubic_interp", "trilinear_interp")
 # These keep each axis in its place, though not the meaning of its values.
-_POINTWISE = ("add", "multiply", "scale", "cast", "clip", "dropout", "relu", "tanh", "log_softmax")
+_POINTWISE = (
+    "add", "subtract", "multiply", "divide", "scale", "cast", "clip", "dropout", "relu", "tanh",
+    "log_softmax", "exp", "log", "sqrt", "pow", "abs", "slice", "strided_slice",
+)  # fmt: skip
 _EXACT_FOR_IDS = ("int32", "int64", "float32", "float64")
 
 
@@ -79,6 +82,8 @@ def _scores(nodes: Iterable[Node]) -> Ending:
 def _after(node: Node, before: Ending) -> Ending:
     activation, axis, _ = before
     if _is_copy(node) or (node.name == "cast" and "float" in node.dtype):
+        return before
+    if node.name == "clip" and activation == "sigmoid":  # As in CenterNet, to keep logs finite.
         return before
     if node.name == "sigmoid":
         return Ending("sigmoid", axis)

@@ -19,7 +19,8 @@ from .backends.engines import first_line
 from .backends.runner import Refusal, Runner
 from .backends.settings import Settings
 from .backends.trials import Shapes, Trial, Trials, noise_like, shapes_of
-from .interface import ArrayLayer, Native
+from .endings import Ending, reopen
+from .interface import Adapter, ArrayLayer, Ended, Model, Native
 from .layers import for_weights, layers_of
 from .specs import InputSpec
 
@@ -79,6 +80,8 @@ class _Graph:
         saved, self.may_depend_on_size = saving.snapshot(copy.deepcopy(flat), self.specs)
         names = [spec.name for spec in self.specs]
         self.order = [names.index(spec.name) for spec in saved.program.inputs]
+        # An argmax stays in the graph here, so nothing is known of what follows it.
+        self.endings = [Ending() if x.argmax else x for x in reopen(saved)[1]]
         own_outputs = saved.program._replace(output_count=saved.program.output_count - len(inputs))
         saved = replace(saved, program=own_outputs)
         self.runner = Runner(saved, settings, type(flat.layer).__name__)
@@ -144,6 +147,14 @@ class AcceleratedModel(ArrayLayer):
         with self.lock:
             return next((graph.runner.backend for graph in reversed(self.graphs.values())), None)
 
+    def _interface(self) -> Model:
+        return _Accelerated(self, on_gpu=self.on_gpu, on_runtime=True)
+
+    def _endings(self) -> list[Ending]:
+        """Those of the graph that ran the last call."""
+        with self.lock:
+            return next(reversed(self.graphs.values())).endings
+
     def as_layer(self) -> paddle.nn.Layer:
         return copy.deepcopy(self.snapshot[0])
 
@@ -192,6 +203,16 @@ class AcceleratedModel(ArrayLayer):
             "Its forward must convert with paddle.jit.to_static, so no NumPy or randomness. "
             "Wrappers take the Layer itself too."
         )
+
+
+class _Accelerated(Adapter):
+    """Its graph, and so its endings, are only known once it has been called."""
+
+    def _ended(self, output: Any) -> Any:
+        if not isinstance(self.function, AcceleratedModel):  # It is being exported.
+            return output
+        ended = list(map(Ended, _tensors(output), self.function._endings()))
+        return _fill(paddle.utils.map_structure(_hollow, output), ended)
 
 
 def accelerate(

@@ -28,7 +28,8 @@ def save(layer: paddle.nn.Layer, specs: Sequence[InputSpec], prefix: str) -> Non
     inputs = [paddle.static.InputSpec(list(spec.shape), spec.dtype, spec.name) for spec in specs]
     with _lock, compat.new_threads_stay_eager(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        paddle.jit.save(layer, prefix, input_spec=[inputs])
+        with compat.loaded_layers_keep_outputs():
+            paddle.jit.save(layer, prefix, input_spec=[inputs])
 
 
 def snapshot(layer: paddle.nn.Layer, specs: Sequence[InputSpec]) -> tuple[SavedModel, bool]:

@@ -41,13 +41,18 @@ def leave_to_views(
     batches whatever their images' shapes.
     """
     last = {next((step for step in own[::-1] if step.moves), None) for own in steps}
-    crop = last.pop()
-    if last or not isinstance(crop, Centre):
+    crop = next((step for step in last if isinstance(step, Centre)), None)
+    if crop is None:
         return list(steps)
     is_text = isinstance(given, str) and not alias_text.is_file(given)
     policy = alias_text.of_aliases(str(given), crop.size) if is_text else wrapper.transforms
     if all(isinstance(x, Orient) or not x.moves for view in policy.views for x in view.steps):
         return list(steps)
+    if len(last) > 1:
+        raise ValueError(
+            "The members' configs differ in their centre crops, so they can share only flips, "
+            "turns and changes of colour. For other views, give each model a pipeline of its own."
+        )
     crops = FiveCrops(*crop.size)
     first = _cut(policy.recipes[0], crops)
     # A policy that starts with the centre crop, as tuned ones do, may also show the whole image.

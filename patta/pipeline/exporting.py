@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 import yaml
@@ -9,6 +10,7 @@ import yaml
 from ..storing.exporting import export
 from ..support.atomic import replacing
 from ..support.documents import from_yaml
+from ..wrappers import plan_of
 from . import cropping, toolkits
 from .job import Job
 from .members import Layout
@@ -29,6 +31,10 @@ def export_with_config(
     if out.exists() and any(out.iterdir()) and not overwrite:
         raise FileExistsError(f"{out} is not empty. Choose another --out, or pass --overwrite.")
 
+    (kind,) = plan_of(job.task.wrapper).kinds
+    if "threshold" in kind.options() and "threshold" not in dict(first.config.kind_options):
+        raise ValueError("A model cannot hold a threshold. Give --threshold to predict instead.")
+
     spec = first.image_spec(job.task.extra_inputs)
     channels, is_last, saved_size = Layout.of(spec, any_size=False)
     cuts_views = job.feed.preprocessing.has(cropping.Surroundings)
@@ -43,6 +49,8 @@ def export_with_config(
     if config := first.config.path:
         name = config.name if config.name in toolkits.FILE_NAMES else "inference.yml"
         content = config.read_bytes()
+        if first.saved:  # The new program's format may be another.
+            content = content.replace(os.fsencode(first.saved.path.name), os.fsencode(saved.name))
         if cuts_views:
             edited = cropping.without_crop(from_yaml(content))
             content = yaml.safe_dump(edited, encoding="utf-8", allow_unicode=True, sort_keys=False)

@@ -59,12 +59,22 @@ def _tiff_tag(image: Image.Image, tag: int) -> Any:
 def read_image(path: Location, max_pixels: int, channels: int = 3) -> np.ndarray:
     """`[H, W, channels]` in 0..255, upright: floats if the file has 16 bits, so none is lost."""
     with _opened(path, max_pixels) as image:
+        if len(image.getbands()) > 1 and _loses_bits(path, image):
+            raise ValueError("Colours of more than 8 bits are only read from PNG and TIFF files.")
         is_deep_png = image.format == "PNG" and ";16" in str(image.tile)
         is_deep = is_deep_png or 16 in (_tiff_tag(image, BITSPERSAMPLE) or ())
         if is_deep and len(image.getbands()) > 1:
             return as_pixels(_deep_colours(path, image, channels), channels)
         ImageOps.exif_transpose(image, in_place=True)
         return _converted(image, channels)
+
+
+def _loses_bits(path: Location, image: Image.Image) -> bool:
+    """Pillow reads the colours of these formats as 8 bits, whatever they have."""
+    if image.format not in ("PPM", "JPEG2000"):
+        return False
+    pixels = cv2.imdecode(np.fromfile(path, "uint8"), cv2.IMREAD_UNCHANGED)
+    return pixels is not None and pixels.itemsize > 1
 
 
 def _deep_colours(path: Location, image: Image.Image, channels: int) -> np.ndarray:

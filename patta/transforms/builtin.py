@@ -41,7 +41,7 @@ class BuiltIn(BaseTransform):
     def _transformer(self, args: tuple[Any, ...], params: dict[str, Any]) -> Transformer:
         name = type(self).__name__
         for unknown in params:
-            checks.choice(f"A keyword of {name}'s hooks", unknown, (self.pname, "image_size"))
+            checks.choice(f"{name}'s keyword", unknown, (self.pname, "image_size"))
         value = args[0] if args else params.get(self.pname, self.params[0])
         return Transformer(View(self._own_steps(value), name, (name,) if self.planar else ()))
 

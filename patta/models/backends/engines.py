@@ -9,7 +9,9 @@ from typing import Callable, Optional, Protocol
 import numpy as np
 
 Shape = tuple[Optional[int], ...]  # None is a free side.
-_PREAMBLE = r"Exception from |Check '.* failed at |FrontEnd API failed|While validating"
+_PREAMBLE = (
+    r"Exception from |In transformed code|Check '.* failed at |FrontEnd API failed|While validating"
+)
 
 
 class Engine(Protocol):
@@ -26,5 +28,5 @@ def first_line(error: BaseException) -> str:
     """The cause in one of Paddle's or OpenVINO's long messages."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     lines = [line for line in lines if not re.match(_PREAMBLE, line)]
-    causes = [line for line in lines if re.match(r"\([A-Z]\w+\) |\w+Error: ", line)]
+    causes = [line for line in lines if re.match(r"\([A-Z]\w+\) |\w+(Error|Exception): ", line)]
     return (causes[-1:] or lines or [type(error).__name__])[0][:400]
