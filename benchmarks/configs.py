@@ -39,7 +39,7 @@ def writer(checkout):
         with suppress(Exception):
             config = load_config(str(path))
             reader = config["TestMOTReader" if config.architecture in MOT_ARCH else "TestReader"]
-            if isinstance(config.get("TestDataset"), dict):
+            if isinstance(config.TestDataset, dict) and "name" in config.TestDataset:
                 config["TestDataset"] = create("TestDataset")()
             shape = reader.get("inputs_def", {}).get("image_shape") or [3, -1, -1]
             _dump_infer_config(config, out, [None, *shape[-3:]], None)

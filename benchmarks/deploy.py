@@ -72,10 +72,12 @@ def boxes_of(result, image):
 
 def masks_of(result, image):
     """SOLOv2 has no boxes, so those around its masks stand in."""
-    kept = (result["score"] > 0) & result["segm"].any((1, 2))
-    boxes = [Image.fromarray(mask).getbbox() for mask in result["segm"][kept]]
-    rows = np.c_[result["label"][kept], result["score"][kept], np.reshape(boxes, (-1, 4))]
-    return rows, result["segm"][kept] > 0
+    outputs = [result[name] for name in ("segm", "boxes_num", "label", "score")]
+    # The toolkit names them by their place, but Paddle 3 saves them by sorted key.
+    masks, _, labels, scores = outputs if outputs[0].ndim == 3 else [outputs[3], *outputs[:3]]
+    kept = (scores > 0) & masks.any((1, 2))
+    boxes = [Image.fromarray(mask).getbbox() for mask in masks[kept]]
+    return np.c_[labels[kept], scores[kept], np.reshape(boxes, (-1, 4))], masks[kept] > 0
 
 
 def points_of(result, image):

@@ -231,3 +231,13 @@ def test_the_tip_of_a_tilted_object_in_a_tile_is_no_box_of_its_own():
     cv2.fillPoly(x[0, 0], [corners((48, 20), (36, 4), 45).round().astype("int32")], 1)
     found = tta.Tiled(lambda x: [rows for rows, _ in segmenter(x)], 40, 10, outputs=tta.Boxes())(x)
     close(found[0], segmenter(x)[0][0])
+
+
+def test_solov2_as_paddle_3_saves_it():
+    masks = np.zeros((1, 8, 10), "uint8")
+    masks[0, 2:5, 3:7] = 1
+    outputs = [np.array(1), np.array([4]), np.float32([0.5]), masks]
+    wrapper = tta.TTAWrapper(lambda x: outputs, tta.aliases.hflip_transform(), tta.Instances())
+    (found,) = wrapper(np.zeros((1, 3, 8, 10), "float32"))
+    assert found.boxes.tolist() == [[4, 0.5, 3, 2, 7, 5]]
+    assert np.array_equal(found.masks, masks)

@@ -104,7 +104,8 @@ def instances_by_image(answer: Answer) -> Sequence[Any]:
     ranks = [getattr(part, "ndim", None) for part in parts]
     if ranks == [2, 1, 3]:
         return list(map(Masked, _split(*parts[:2]), _split(parts[2], parts[1])))
-    if ranks in ([3, 1, 1, 1], [1, 1, 1, 3]):  # Some releases save them by sorted key.
+    # SOLOv2's count may be a scalar, and some releases save its outputs by sorted key.
+    if ranks in ([3, 1, 1, 1], [3, 0, 1, 1], [1, 1, 1, 3], [0, 1, 1, 3]):
         masks, _, labels, scores = parts if ranks[0] == 3 else [parts[3], *parts[:3]]
         rows = np.stack([arrays.to_numpy(labels), arrays.to_numpy(scores)], 1)
         return [Masked(rows, masks, lacks_boxes=True)]
