@@ -57,7 +57,7 @@ def _layer(name):
 
 def _take_statistics(norm, inputs):
     norm._mean.set_value(inputs[0].mean([0, 2, 3]))
-    norm._variance.set_value(inputs[0].var([0, 2, 3]) + inputs[0].square().mean())
+    norm._variance.set_value(inputs[0].var([0, 2, 3]) + 10 * inputs[0].square().mean())
 
 
 def build(name):

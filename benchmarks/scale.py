@@ -8,12 +8,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
 import patta as tta
 from benchmarks.memory import peak_mb
+from benchmarks.worker import settle
 
 
 def seconds(run, repeats=1):
@@ -31,7 +33,7 @@ def noise(*shape):
 
 def startup(path):
     x, models = noise(1, 3, 360, 480), []
-    print(f"import Paddle: {seconds(lambda: tta.compat):.2f} s")
+    print(f"import Paddle: {seconds(lambda: import_module('patta.arrays.compat')):.2f} s")
     print(f"import the rest: {seconds(lambda: tta.load_model):.2f} s")
     print(f"load_model: {seconds(lambda: models.append(tta.load_model(path))):.2f} s")
     print(f"first call: {seconds(lambda: models[0](x)):.2f} s")
@@ -46,8 +48,8 @@ def first_result(path, form):
     from benchmarks import by_hand, peers
 
     folder, x = peers.saved_architecture("U-Net"), noise(1, 3, 384, 512)
-    assert tta.load_model
-    ours = seconds(lambda: tta.load_model(folder / form)(x))
+    load = tta.load_model  # This imports the library.
+    ours = seconds(lambda: load(folder / form)(x))
     theirs = seconds(
         lambda: by_hand.compiled(folder / "pdmodel/model", {"image": list(x.shape)})(x)
     )
@@ -82,7 +84,7 @@ def tiles(path, side):
 
 
 def volumes(path):
-    nn = tta.compat.paddle.nn
+    nn = import_module("paddle.nn")
     layer = nn.Sequential(nn.Conv3D(1, 16, 3, padding=1), nn.ReLU(), nn.Conv3D(16, 4, 3, padding=1))
     x = noise(1, 1, 48, 96, 96)
     for name, model in [("as it is", layer), ("accelerated", tta.accelerate(layer))]:
@@ -114,6 +116,8 @@ def exported(path):
         wrapper = tta.SegmentationTTAWrapper(tta.load_model(path), policy)
         with tempfile.TemporaryDirectory() as folder:
             saved = tta.load_model(tta.export(wrapper, folder, [None, 3, None, None]))
+        for run in (wrapper, saved):
+            settle(lambda f=run: f(x))
         ours, graph = (seconds(lambda f=run: f(x), 9) * 1000 for run in (wrapper, saved))
         print(f"{name} at 360 x 480: wrapper {ours:.0f} ms, exported {graph:.0f} ms")
 

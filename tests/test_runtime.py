@@ -249,6 +249,20 @@ def test_a_detector_with_boxes_and_with_none(tmp_path, backend, threshold):
     close(found[1], expected[1])
 
 
+def test_scores_that_nearly_tie_do_not_crash_the_nms(tmp_path):
+    class Selects(nn.Layer):
+        def forward(self, boxes, scores):
+            return multiclass_nms(boxes, scores, 0.1)
+
+    shapes = [1, 500, 4], [1, 80, 500]
+    model = tta.load_model(save(Selects(), tmp_path / "model", *shapes))
+    for seed in range(5):
+        boxes = np.cumsum(noise(1, 500, 2, 2, seed=seed) * 90, 2).reshape(1, 500, 4)
+        scores = 1 - noise(1, 80, 500, seed=seed) * 3e-6
+        close(model(boxes, scores)[0], eager(Selects(), boxes, scores)[0], atol=0)
+    assert model.backend == "openvino"
+
+
 def test_a_detector_that_finds_nothing_in_noise_is_still_checked(tmp_path, monkeypatch):
     monkeypatch.setitem(candidates._RECIPES, "openvino", with_other_weights)
     assert tta.load_model(detector(tmp_path, 2.0)[1]).backend == "inference"

@@ -1,48 +1,12 @@
-"""Paddle's operators that decode and select boxes."""
+"""Paddle's operator that decodes YOLO's boxes."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from .library import ops
-from .nodes import Node, ints, like, operator, rank, require, sides
+from .nodes import Node, ints, like, operator, require, sides
 from .shaping import meshgrid
-
-
-def _just_above(threshold: float) -> float:
-    """Paddle asks whether a value is above a threshold, and OpenVINO whether it reaches it."""
-    return float(np.nextafter(np.float32(max(threshold, 1e-30)), np.float32(2)))
-
-
-@operator("multiclass_nms3")
-def multiclass_nms(
-    boxes: Node,
-    scores: Node,
-    counts: Node,
-    *,
-    score_threshold: float,
-    nms_top_k: int,
-    keep_top_k: int,
-    nms_threshold: float,
-    normalized: bool,
-    nms_eta: float,
-    background_label: int,
-) -> tuple[Node, ...]:
-    require(counts is None and rank(scores) == 3, "the NMS of a two-stage detector")
-    kept = ops.multiclass_nms(
-        boxes,
-        scores,
-        sort_result_type="classid",
-        output_type="i32",
-        iou_threshold=_just_above(nms_threshold),
-        score_threshold=_just_above(score_threshold),
-        nms_top_k=nms_top_k,
-        keep_top_k=keep_top_k,
-        background_class=background_label,
-        nms_eta=nms_eta,
-        normalized=normalized,
-    )
-    return tuple(kept.outputs())
 
 
 @operator("yolo_box")

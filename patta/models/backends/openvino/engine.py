@@ -29,6 +29,7 @@ class OpenVino:
         else:
             model = translation.translate(program, weights, free)
         require(not traps.has_guard(model), "a graph that checks its own input")
+        require(not traps.has_unsafe_sort(model), "this kind of NMS")
         is_rounded = precision == "bf16" and resizing.counts_pixels_in_floats(model)
         require(not is_rounded, "a nearest resize in bf16, which cannot count past 256")
         traps.keep_pools_before_activations(model)

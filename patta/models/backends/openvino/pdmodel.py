@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Callable
 
-from . import arithmetic, layers, resizing, shaping
+from . import arithmetic, layers, resizing, selection, shaping
 from .library import ov
 from .nodes import OPERATORS, Model, Node, keywords_of, output
 
@@ -27,6 +27,7 @@ _RESTATED: dict[str, tuple[Callable[..., Node], str]] = {
     "conv2d_transpose": (layers.transposed_convolution, "Input Filter"),
     "conv3d_transpose": (layers.transposed_convolution, "Input Filter"),
     "depthwise_conv2d_transpose": (layers.transposed_convolution, "Input Filter"),
+    "multiclass_nms3": (selection.multiclass_nms, "BBoxes Scores RoisNum"),
     "pixel_shuffle": (shaping.pixel_shuffle, "X"),
     "prelu": (arithmetic.prelu, "X Alpha"),
     "brelu": (OPERATORS["hardtanh"], "X"),
@@ -51,8 +52,10 @@ def _restated(function: Callable[..., Node], inputs: str, op: Context) -> dict[s
         for name in (_OLD_NAMES.get(keyword, keyword), keyword)
         if op.has_attribute(name)
     }
-    result = output(function(*(_input(op, name) for name in inputs.split()), **options))
-    return {"Output" if "Filter" in inputs else "Out": [result]}
+    result = function(*(_input(op, name) for name in inputs.split()), **options)
+    if function is selection.multiclass_nms:
+        return {"Out": [result[0]], "NmsRoisNum": [result[2]]}
+    return {"Output" if "Filter" in inputs else "Out": [output(result)]}
 
 
 def _input(op: Context, name: str) -> Node | list[Node] | None:

@@ -1,4 +1,7 @@
-"""Turns a `.json` program, which OpenVINO cannot read, into one of its models."""
+"""Turns a `.json` program, which OpenVINO cannot read, into one of its models.
+
+Importing the modules of operators enters each of them in `OPERATORS`.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ... import graph
-from . import arithmetic, detection, layers, resizing, shaping  # noqa: F401  They fill OPERATORS.
+from . import arithmetic, detection, layers, resizing, selection, shaping  # noqa: F401
 from .library import ops, ov
 from .nodes import OPERATORS, Model, Node, keywords_of, output, rank, require, value
 
@@ -76,7 +79,7 @@ def _is_small_and_whole(number: float) -> bool:
 
 def _as_declared(x: Node | list[Node], declared: graph.Value) -> Node | list[Node]:
     """The program states each result's dtype, so the operators need not attend to it."""
-    if isinstance(x, list):
+    if x is None or isinstance(x, list):
         return x
     kind, shape = graph.type_of(declared)
     require(kind in _TYPES, f"tensors of type {kind[4:]}")

@@ -16,6 +16,11 @@ def keep_pools_before_activations(model: Model) -> None:
             model.add_results([ov.op.Result(pool)])
 
 
+def has_unsafe_sort(model: Model) -> bool:
+    """These operators take scores that nearly tie for equal, which can crash their sort."""
+    return any(x.get_type_name() in ("MatrixNms", "MulticlassNms") for x in model.get_ops())
+
+
 def has_guard(model: Model) -> bool:
     """Whether the size of some reshape follows from a truth value.
 

@@ -1,0 +1,104 @@
+"""Paddle's NMS, as an operator of our own. OpenVINO's crashes when many scores nearly tie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from .library import ov
+from .nodes import Node, operator, rank, require
+
+Tensor = Any  # An openvino.Tensor.
+
+
+class Rule(NamedTuple):
+    """The operator's attributes, by Paddle's names."""
+
+    score_threshold: float
+    nms_top_k: int
+    keep_top_k: int
+    nms_threshold: float
+    normalized: bool
+    nms_eta: float
+    background_label: int
+
+    def rows(self, corners: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """One image's class, score and corners for each box that is kept, in order of class."""
+        extents = corners[:, 2:] - corners[:, :2] + (0 if self.normalized else 1)
+        # OpenCV would take any two boxes without an area for the same one.
+        boxes = np.concatenate([corners[:, :2], extents.clip(1e-6)], 1).astype("float64")
+        is_likely = scores > self.score_threshold
+        kept = [np.empty((0, 2), int)]
+        for label in np.flatnonzero(is_likely.any(1)):
+            if label != self.background_label:
+                found = self._of_one_class(boxes, scores[label], np.flatnonzero(is_likely[label]))
+                kept.append(np.stack([np.full_like(found, label), found], 1))
+        labels, ids = np.concatenate(kept).T
+        best = np.sort(_best(scores[labels, ids], self.keep_top_k))
+        labels, ids = labels[best], ids[best]
+        return np.column_stack([labels, scores[labels, ids], corners[ids]]).astype("float32")
+
+    def _of_one_class(self, boxes: np.ndarray, scores: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        ids = ids[_best(scores[ids], self.nms_top_k)]
+        falling = np.arange(len(ids), 0, -1, dtype="float32")  # OpenCV needs only their order.
+        kept = cv2.dnn.NMSBoxes(boxes[ids], falling, 0, self.nms_threshold, self.nms_eta)
+        return ids[np.ravel(kept).astype(int)]
+
+
+def _best(scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of the highest scores, best first, or of all if `count` is negative."""
+    places = np.arange(len(scores))
+    if 0 < count < len(scores):
+        places = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+    return places[np.argsort(-scores[places], kind="stable")][: count if count >= 0 else None]
+
+
+class Selection(ov.Op):  # type: ignore[name-defined]
+    """From a batch's corners and scores to its rows, and the number of them in each image."""
+
+    def __init__(self, inputs: Sequence[Node], rule: Rule) -> None:
+        super().__init__(self, inputs)
+        self.rule = rule
+
+    def validate_and_infer_types(self) -> None:
+        self.set_output_type(0, ov.Type.f32, ov.PartialShape([-1, 6]))
+        self.set_output_type(1, ov.Type.i32, ov.PartialShape([-1]))
+
+    def clone_with_new_inputs(self, inputs: Sequence[Node]) -> Selection:
+        return Selection(inputs, self.rule)
+
+    def has_evaluate(self) -> bool:
+        return True
+
+    def evaluate(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> bool:
+        found = list(map(self.rule.rows, inputs[0].data, inputs[1].data))
+        for tensor, result in zip(outputs, (np.concatenate(found), np.array([*map(len, found)]))):
+            tensor.shape = result.shape
+            tensor.data[...] = result
+        return True
+
+
+@operator("multiclass_nms3")
+def multiclass_nms(
+    boxes: Node,
+    scores: Node,
+    counts: Node,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    normalized: bool,
+    nms_eta: float,
+    background_label: int,
+) -> tuple[Node, None, Node]:
+    """The boxes' indices, which Paddle gives second, are left out."""
+    require(counts is None and rank(scores) == 3, "the NMS of a two-stage detector")
+    rule = Rule(
+        score_threshold, nms_top_k, keep_top_k, nms_threshold, normalized, nms_eta, background_label
+    )
+    rows, numbers = Selection([boxes, scores], rule).outputs()
+    return rows, None, numbers
