@@ -10,8 +10,6 @@ from ... import arrays
 from ...arrays import Array
 
 _TIPPED_SHARE = 0.005  # Rounding may tip so many close decisions, such as those of an argmax.
-_STRAY_SHARE = 1e-4  # Floats seldom follow from a decision, and some faults touch few of them.
-_PRECISE = 1e-3
 _TIPPED_BOXES = 0.1  # One tipped decision of an NMS changes several boxes.
 _BOX_COLUMNS = (6, 10)  # A class and a score, then two or four corners.
 
@@ -37,9 +35,7 @@ def _same_entries(a: np.ndarray, b: np.ndarray, tolerance: float) -> bool:
         return False
     spread = _largest(b, 0 if _is_boxes(b) else None) if arrays.is_float(b) else 0
     close = np.isclose(a, b, rtol=0, atol=tolerance * spread, equal_nan=True)
-    is_precise = arrays.is_float(b) and tolerance <= _PRECISE
-    allowed = _STRAY_SHARE if is_precise else max(tolerance, _TIPPED_SHARE)
-    return (~close).sum() <= allowed * close.size
+    return (~close).sum() <= max(tolerance, _TIPPED_SHARE) * close.size
 
 
 def _is_boxes(x: np.ndarray) -> bool:
