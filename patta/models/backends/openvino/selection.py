@@ -30,16 +30,28 @@ class Rule(NamedTuple):
         extents = corners[:, 2:] - corners[:, :2] + (0 if self.normalized else 1)
         # OpenCV would take any two boxes without an area for the same one.
         boxes = np.concatenate([corners[:, :2], extents.clip(1e-6)], 1).astype("float64")
-        is_likely = scores > self.score_threshold
-        kept = [np.empty((0, 2), int)]
-        for label in np.flatnonzero(is_likely.any(1)):
-            if label != self.background_label:
-                found = self._of_one_class(boxes, scores[label], np.flatnonzero(is_likely[label]))
-                kept.append(np.stack([np.full_like(found, label), found], 1))
-        labels, ids = np.concatenate(kept).T
+        # Only better boxes decide a box's fate, so the weaker ones wait until they are needed.
+        likely = scores[scores > self.score_threshold]
+        count = 2 * self.keep_top_k if self.keep_top_k > 0 else len(likely)
+        while True:
+            is_all = count >= len(likely)
+            is_in = scores > self.score_threshold if is_all else scores >= _nth(likely, count)
+            labels, ids = self._kept(boxes, scores, is_in)
+            if is_all or len(ids) >= self.keep_top_k:
+                break
+            count *= 4
         best = np.sort(_best(scores[labels, ids], self.keep_top_k))
         labels, ids = labels[best], ids[best]
         return np.column_stack([labels, scores[labels, ids], corners[ids]]).astype("float32")
+
+    def _kept(self, boxes: np.ndarray, scores: np.ndarray, is_in: np.ndarray) -> np.ndarray:
+        """The classes and the indices of the boxes that no better one of their class suppresses."""
+        kept = [np.empty((0, 2), int)]
+        for label in np.flatnonzero(is_in.any(1)):
+            if label != self.background_label:
+                found = self._of_one_class(boxes, scores[label], np.flatnonzero(is_in[label]))
+                kept.append(np.stack([np.full_like(found, label), found], 1))
+        return np.concatenate(kept).T
 
     def _of_one_class(self, boxes: np.ndarray, scores: np.ndarray, ids: np.ndarray) -> np.ndarray:
         ids = ids[_best(scores[ids], self.nms_top_k)]
@@ -48,11 +60,16 @@ class Rule(NamedTuple):
         return ids[np.ravel(kept).astype(int)]
 
 
+def _nth(scores: np.ndarray, count: int) -> float:
+    """The lowest of the `count` highest scores."""
+    return np.partition(scores, -count)[-count]
+
+
 def _best(scores: np.ndarray, count: int) -> np.ndarray:
     """The places of the highest scores, best first, or of all if `count` is negative."""
     places = np.arange(len(scores))
     if 0 < count < len(scores):
-        places = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+        places = np.flatnonzero(scores >= _nth(scores, count))
     return places[np.argsort(-scores[places], kind="stable")][: count if count >= 0 else None]
 
 
