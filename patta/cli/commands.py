@@ -38,7 +38,7 @@ class Printed(Failures):
     def show(self, text: str) -> None:
         terminal.complain(text)
 
-    def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+    def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[float], None]]:
         return terminal.progress(title, total)
 
     def exit_if_any(self) -> None:

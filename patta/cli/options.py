@@ -105,6 +105,11 @@ class ImageOptions:
     resize_short: Annotated[Optional[int], _input("Resize the short side to this.", min=1)] = None
     crop: Annotated[Text, _input("Then keep the centre (classify only).", metavar="HxW")] = None
     bgr: Annotated[bool, _input("The model takes blue first.", "--bgr")] = False
+    bands: Annotated[Text, _input("The bands to use, in order and from 1, such as 4,3,2.")] = None
+    max_value: Annotated[Optional[float], _input("The number that stands for 1.")] = None
+    after: Annotated[
+        Optional[Path], _input("The second date: a file, or a folder with the inputs' names.")
+    ] = None
     class_names: Annotated[Optional[Path], _input("A text file with one class a line.")] = None
     max_pixels: MaxPixels = MAX_PIXELS
     batch_size: Annotated[int, _input("The most images in a batch.", min=1)] = 8
@@ -151,7 +156,7 @@ class SearchOptions:
 
 # How the flags that hold several numbers are read.
 _READERS: dict[str, Callable[[str, str], object]] = {
-    **dict.fromkeys(["mean", "std", "value_range"], values.numbers),
+    **dict.fromkeys(["mean", "std", "bands", "value_range"], values.numbers),
     "threshold": values.one_or_more,
     **dict.fromkeys(["resize", "crop", "tile"], values.size),
     "flip_pairs": values.pairs,

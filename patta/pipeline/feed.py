@@ -14,17 +14,25 @@ from typing import Callable, NamedTuple
 import numpy as np
 
 from ..arrays import sizes
+from ..models.calls import Spatial
 from ..support.progress import bar
 from ..views.routes import Route, View
-from .images import as_pixels, read_image
 from .inputs import Label, Sample
 from .members import Layout
 from .ranks import Ranks
+from .reader import Reader
+from .scenes import Pixels, Scene
 from .toolkits.paddledetection import extra_inputs
 from .values import option
 
 BATCH_PIXELS = 8 * 512 * 512  # A batch is full at this many, so large images go one by one.
 AHEAD = 16  # The most images that are read at once.
+
+_BY_ROWS = "That is one row of tiles, or of the file's own blocks."
+_WHOLE = (
+    f"A scene is read by window with {option('tile')}, if it is not resized and its views only "
+    "flip, turn, scale or change colours."
+)
 
 Chunks = Iterable[Sequence[Sample]]
 
@@ -34,9 +42,16 @@ class Item(NamedTuple):
 
     sample: Sample
     image: np.ndarray
-    input: np.ndarray  # A batch of one.
+    input: np.ndarray  # A batch of one, or of its two dates.
     route: Route
     target: Label | None = None
+    scene: Scene | None = None
+    valid: np.ndarray | None = None  # Where a scene has data.
+
+    @property
+    def is_windowed(self) -> bool:
+        """Whether its pixels are still in their file."""
+        return not self.input.size
 
     @property
     def pixels(self) -> int:
@@ -57,7 +72,7 @@ class Reporter:
         else:
             raise ValueError(f"{sample.path or sample.name}: {error}") from error
 
-    def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+    def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[float], None]]:
         return bar(title, shown=False)
 
 
@@ -102,29 +117,57 @@ class Feed:
     preprocessing: View
     layout: Layout
     extras: tuple[str, ...]  # The names of the model's other inputs.
-    max_pixels: int
+    reader: Reader
     batch_size: int
 
-    def load(self, sample: Sample) -> Item:
-        if sample.pixels is None:
-            image = read_image(sample.path, self.max_pixels, self.layout.channels)
-        else:
-            image = as_pixels(sample.pixels, self.layout.channels)
-        x, route = self.preprocessing.apply(image.transpose(2, 0, 1)[None], image.shape[:2])
+    @property
+    def max_pixels(self) -> int:
+        return self.reader.max_pixels
+
+    def load(self, sample: Sample, tile_rows: int | None = None) -> Item:
+        """With `tile_rows`, the height of a tile, a scene is only opened, to be read by window."""
+        scene = self.reader.scene(sample, by_window=bool(tile_rows))
+        if scene is None:
+            return self.prepared(sample, self.reader.pictures(sample))
+        scene.require_room(_BY_ROWS if tile_rows else _WHOLE, tile_rows)
+        if not tile_rows:
+            return self.prepared(sample, scene.read(scene.whole))._replace(scene=scene)
+        image = np.broadcast_to(np.uint8(0), (*scene.size, 1))
+        return Item(sample, image, np.empty(0), View().predict(scene.size), scene=scene)
+
+    def prepared(self, sample: Sample, pixels: Pixels) -> Item:
+        image = pixels.dates[0]
+        x, route = self.preprocessing.apply(self.reader.stacked(pixels.dates), image.shape[:2])
         if any(saved not in (None, side) for saved, side in zip(self.layout.size, x.shape[2:])):
             raise ValueError(
                 f"The model was saved for {sizes.show(self.layout.size)}, but would get "
                 f"{sizes.show(x.shape[2:])}. Use {option('resize')} or {option('tile')}, or "
                 f"{option('any_size')} if it takes any size."
             )
-        return Item(sample, image, x, route)
+        return Item(sample, image, x, route, valid=pixels.valid)
 
-    def arguments(self, batch: Sequence[Item]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def arguments(self, batch: Sequence[Item]) -> tuple[np.ndarray, dict[str, object]]:
         """The wrapper's image, and its other inputs by name."""
         x = np.concatenate([item.input for item in batch])
+        first = x[::2] if self.reader.second else x
+        return self._laid_out(first), {**self._extras(batch), **self.second_image(x)}
+
+    def stand_in(self, item: Item) -> tuple[np.ndarray, dict[str, object]]:
+        """The same for a scene that stays in its file, with an image that takes no memory."""
+        x = np.broadcast_to(np.float32(0), (1, self.layout.channels, *item.route.trail[0]))
+        return self._laid_out(x), self._extras([item])
+
+    def second_image(self, x: np.ndarray) -> dict[str, object]:
+        """From inputs in which the first and the second date take turns."""
+        name = self.reader.second
+        return {name: Spatial(self._laid_out(x[1::2]), image=True)} if name else {}
+
+    def _extras(self, batch: Sequence[Item]) -> dict[str, object]:
         extras = extra_inputs([item.route for item in batch]) if self.extras else {}
-        x = x.transpose(0, 2, 3, 1) if self.layout.channels_last else x
-        return x, {name: extras[name] for name in self.extras}
+        return {name: extras[name] for name in self.extras}
+
+    def _laid_out(self, x: np.ndarray) -> np.ndarray:
+        return x.transpose(0, 2, 3, 1) if self.layout.channels_last else x
 
 
 def batches(

@@ -6,11 +6,12 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ..support import checks
-from . import inputs
+from . import inputs, scene_results
 from .coco_results import CocoResults
 from .feed import Failures
 from .images import encode
@@ -18,7 +19,9 @@ from .inputs import Sample
 from .job import Job
 from .ranks import Ranks
 from .results import Result
+from .scene_results import SceneResult
 from .store import TABLE_FORMATS, Row, Store
+from .strips import Advance
 
 
 class Summary(NamedTuple):
@@ -42,9 +45,9 @@ class FolderRun:
         top, samples = inputs.find(given, self.root)
         checks.choice("format", form, TABLE_FORMATS)
         coco = None if self.coco is None else CocoResults(self.coco, job.task, samples)
-        folders = job.task.folders() + ["overlays"] * self.overlay
+        folders = job.task.folders() + scene_results.folders(job.task) + ["overlays"] * self.overlay
         store = Store(out, {**job.fingerprint(), "input folder": top}, folders)
-        paths = [sample.path for sample in samples]
+        paths = [str(path) for sample in samples for path in job.feed.reader.sources(sample)]
         with store.held(paths, overwrite) if ranks.leads else nullcontext():
             if ranks.leads:
                 if overwrite and store.has_results():
@@ -70,33 +73,45 @@ class FolderRun:
             files[f"overlays/{sample.stem}.jpg"] = encode(result.draw(), ".jpg")
         return rows, files
 
+    def _tried(self, sample: Sample, result: Result) -> None:
+        if isinstance(result, SceneResult):
+            scene_results.try_out(result, self.overlay)
+        else:
+            self._written(sample, result)
+
     def _require_one_result(self, samples: Sequence[Sample], out: Path) -> None:
         """Old results are only deleted once an image has passed with the new options."""
         for sample in samples:
-            if list(self.job.stream([[sample]], self._written, self.failures)):
+            if list(self.job.stream([[sample]], self._tried, self.failures)):
                 return
         raise ValueError(f"No image gives a result, so those in {out} were left as they are.")
 
     def _write_missing(self, chunks: Sequence[Sequence[Sample]], store: Store) -> int:
         """Gives the number of images whose results were there already."""
-        stamps = {sample.name: _stamp(sample) for chunk in chunks for sample in chunk}
+        stamps = {sample.name: self._stamp(sample) for chunk in chunks for sample in chunk}
         finished = store.finished()
         due = {name for name, stamp in stamps.items() if finished.get(name) != stamp}
         todo = [chunk for chunk in chunks if any(sample.name in due for sample in chunk)]
 
-        def write(sample: Sample, result: Result) -> None:
-            if sample.name in due:  # The others only keep the batch as it was.
+        def write(advance: Advance, sample: Sample, result: Result) -> None:
+            if sample.name not in due:  # It only keeps the batch as it was.
+                return
+            if isinstance(result, SceneResult):
+                written = scene_results.write_in(result, store, sample.stem, self.overlay, advance)
+                store.add(sample.name, stamps[sample.name], *written)
+            else:
                 store.add(sample.name, stamps[sample.name], *self._written(sample, result))
-
-        with self.failures.progress("Predicting", sum(map(len, todo))) as advance:
-            for _ in self.job.stream(todo, write, self.failures):
                 advance(1)
+
+        total = sum(self.job.steps(x) for chunk in todo for x in chunk if x.name in due)
+        with self.failures.progress("Predicting", total) as advance:
+            for _ in self.job.stream(todo, partial(write, advance), self.failures):
+                pass
         return len(stamps) - len(due)
 
-
-def _stamp(sample: Sample) -> str:
-    """What changes when an image must be done again."""
-    with suppress(OSError):
-        found = os.stat(sample.path)
-        return f"{found.st_size} {found.st_mtime_ns} {sample.stem}"
-    return "missing"
+    def _stamp(self, sample: Sample) -> str:
+        """What changes when an image must be done again."""
+        with suppress(OSError):
+            found = (os.stat(str(path)) for path in self.job.feed.reader.sources(sample))
+            return " ".join([*(f"{x.st_size} {x.st_mtime_ns}" for x in found), sample.stem])
+        return "missing"

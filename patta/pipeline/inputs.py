@@ -37,6 +37,7 @@ class Sample(NamedTuple):
     stem: str  # What files made from it are called, before their suffix.
     label: Label | None = None
     pixels: InMemory | None = None  # An image that is no file.
+    after: str | InMemory | None = None  # The same place at a later date.
 
 
 def as_paths(inputs: Locations) -> list[Path]:

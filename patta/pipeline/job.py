@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Callable, TypeVar
 
@@ -18,6 +19,9 @@ from .feed import Chunks, Feed, Item, Reporter, batches
 from .inputs import Sample
 from .members import Member
 from .results import Result, Task
+from .scene_results import SceneResult, keeps_place
+from .scene_runs import SceneRun
+from .strips import count_tiles, strips, whole
 
 Made = TypeVar("Made")
 
@@ -35,7 +39,12 @@ class Job:
         """While the model runs on one batch, the last is finished and the next is read."""
 
         def work(item: Item, outcome: Outcome, row: int) -> Made:
-            return finish(item.sample, self.task.result(item, outcome, row))
+            result = self.task.result(item, outcome, row)
+            if item.scene and keeps_place(self.task):
+                result = SceneResult(
+                    SceneRun(self.task, item.scene, partial(whole, result, item)), item
+                )
+            return finish(item.sample, result)
 
         def collect(pending: list[tuple[Item, Future[Made]]]) -> Iterator[Made]:
             for item, future in pending:
@@ -44,13 +53,43 @@ class Job:
                 else:
                     yield future.result()
 
+        load = partial(self.feed.load, tile_rows=self.tile_rows)
         with ThreadPoolExecutor(self.feed.batch_size) as pool:
             pending: list[tuple[Item, Future[Made]]] = []
-            for batch in batches(chunks, self.feed.load, reporter):
-                answered = self._answered(batch, reporter)
+            for batch in batches(chunks, load, reporter):
+                answered = [] if batch[0].is_windowed else self._answered(batch, reporter)
                 yield from collect(pending)
+                for item in batch if batch[0].is_windowed else ():
+                    yield from self._by_window(item, finish, reporter)
                 pending = [(x, pool.submit(work, x, outcome, row)) for x, outcome, row in answered]
             yield from collect(pending)
+
+    @cached_property
+    def tile_rows(self) -> int | None:
+        """The height of a tile, if scenes can be read by window."""
+        by_tile = plan_of(self.task.wrapper).by_tile
+        return by_tile[0].layout(2)[0][0] if by_tile and not self.feed.preprocessing.moves else None
+
+    def steps(self, sample: Sample) -> int:
+        """What a progress bar counts: a scene's tiles, and 1 for any other image."""
+        with suppress(ValueError, OSError):  # The run itself names the files that fail.
+            if self.tile_rows and (scene := self.feed.reader.scene(sample, by_window=True)):
+                return count_tiles(self.task, scene)
+        return 1
+
+    def _by_window(
+        self, item: Item, finish: Callable[[Sample, Result], Made], reporter: Reporter
+    ) -> list[Made]:
+        """The model runs while the result is finished, so that stays in this thread."""
+        assert item.scene
+        run = SceneRun(
+            self.task, item.scene, partial(strips, self.task, self.feed, item, item.scene)
+        )
+        try:
+            return [finish(item.sample, SceneResult(run, item))]
+        except ValueError as error:
+            reporter.failed(item.sample, error)
+            return []
 
     def _answered(self, batch: list[Item], reporter: Reporter) -> list[tuple[Item, Outcome, int]]:
         """A batch that fails is tried image by image, so that only those at fault are left out."""

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from . import windows
 from .feed import Feed, Item, Reporter, batches
 from .inputs import Label, Sample
 from .results import Task
 
-Batch = tuple["np.ndarray | dict[str, np.ndarray]", list["Label | None"], list[str]]
+Batch = tuple["np.ndarray | dict[str, object]", list["Label | None"], list[str]]
 
 
 @dataclass(frozen=True)
@@ -23,18 +24,31 @@ class Labelled:
     chunks: Sequence[Sequence[Sample]]
     class_names: Sequence[str]
     reporter: Reporter
+    tile_rows: int | None = None  # The height of a tile, if scenes can be read by window.
 
     def _load(self, sample: Sample) -> Item:
-        item = self.feed.load(sample)
-        target = self.task.target(sample, item.route, self.feed.max_pixels)
+        is_map = self.task.kind.is_map
+        item = self.feed.load(sample, self.tile_rows if is_map else None)
+        if item.scene and is_map:
+            target = windows.target(self.task, item, item.scene)
+        else:
+            target = self.task.target(sample, item.route, self.feed.max_pixels)
         if target is None:
             raise ValueError(f"It has no label for the task {self.task.name}.")
         return item._replace(target=target)
 
+    def _batch(self, items: Sequence[Item]) -> Batch:
+        x, extras = self.feed.arguments(items)
+        images = {"image": x, **extras} if extras else x
+        return images, [item.target for item in items], [item.sample.name for item in items]
+
     def __iter__(self) -> Iterator[Batch]:
         with self.reporter.progress("Measuring", sum(map(len, self.chunks))) as advance:
             for batch in batches(self.chunks, self._load, self.reporter):
-                x, extras = self.feed.arguments(batch)
-                images = {"image": x, **extras} if extras else x
-                yield images, [item.target for item in batch], [item.sample.name for item in batch]
-                advance(len(batch))
+                if not batch[0].is_windowed:
+                    yield self._batch(batch)
+                    advance(len(batch))
+                    continue
+                for item in batch:
+                    parts = windows.windows(self.task, self.feed, item, advance)
+                    yield from (self._batch([part]) for part in parts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -39,11 +40,12 @@ class Overrides(NamedTuple):
     crop: Sides | None
     bgr: bool
     tiled: bool
+    max_value: float | None = None
 
     def normalize(self, config: Config) -> Normalize:
         found = config.normalize
         if found is None or self.mean is not None or self.std is not None:
-            found = Normalize.from_options(self.mean, self.std)
+            found = Normalize.from_options(self.mean, self.std, self.max_value is not None)
         return replace(found, bgr=config.bgr or self.bgr)
 
     def steps(self, config: Config, channels: int) -> tuple[Step, ...]:
@@ -76,14 +78,16 @@ class Member:
         """As they were saved; none for a live model."""
         return self.saved.program.inputs if self.saved else adapt(self.model).input_specs
 
-    def image_spec(self, extras: Sequence[str]) -> InputSpec:
-        """A live model is taken to want RGB with channels first."""
+    def image_spec(self, extras: Sequence[str], channels: int = 3) -> InputSpec:
+        """A live model is taken to want so many channels, first."""
         images = [spec for spec in self.specs if spec.name not in extras]
         if not self.specs:
-            return InputSpec("image", (None, 3, None, None), "float32")
-        if len(images) != 1 or len(images[0].shape) != 4:
+            return InputSpec("image", (None, channels, None, None), "float32")
+        if len(images) > 2 or len({x.shape for x in images}) != 1 or len(images[0].shape) != 4:
             found = {spec.name: list(spec.shape) for spec in self.specs}
-            raise ValueError(f"The model must take one batch of 2-D images, but takes {found}.")
+            raise ValueError(
+                f"The model must take one batch of 2-D images, or two alike, but takes {found}."
+            )
         return images[0]
 
 
@@ -97,7 +101,9 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, spec: InputSpec, any_size: bool) -> Layout:
         _, *shape = spec.shape
-        is_last = shape[0] not in MODES and shape[2] in MODES
+        first, second, last = shape
+        has_bands_last = first == second and last is not None and last < (first or math.inf)
+        is_last = first not in MODES and (last in MODES or has_bands_last)
         channels = shape.pop(2 if is_last else 0) or 3
         return cls(channels, is_last, (None, None) if any_size else tuple(shape))
 
@@ -145,8 +151,10 @@ class Members:
         """What the configs say, of those that say anything."""
         return _agreed(field.replace("_", " "), [getattr(each.config, field) for each in self])
 
-    def layouts(self, extras: Sequence[str], any_size: bool) -> list[Layout]:
-        found = [Layout.of(x.image_spec(extras), any_size or x.config.any_size) for x in self]
+    def layouts(self, extras: Sequence[str], any_size: bool, channels: int) -> list[Layout]:
+        found = [
+            Layout.of(x.image_spec(extras, channels), any_size or x.config.any_size) for x in self
+        ]
         _agreed("number and place of channels", [layout[:2] for layout in found])
         return found
 

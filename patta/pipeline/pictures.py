@@ -23,7 +23,7 @@ _GREEN = np.array([0, 177, 64], "float32")
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:
     """Any `[H, W, C]` image in 0..255 as three bytes a pixel."""
-    colours = pixels[..., :3] if pixels.shape[2] > 1 else pixels.repeat(3, 2)
+    colours = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
     return np.ascontiguousarray(colours.clip(0, 255).round(), "uint8")
 
 

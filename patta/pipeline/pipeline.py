@@ -14,6 +14,7 @@ from typing import Any, Callable, Union, cast
 import numpy as np
 from PIL import Image
 
+from ..engine.sweep import Tiling
 from ..kinds.kind import Pairs
 from ..merging.merge import MergeMode
 from ..merging.scores import Activation, Threshold
@@ -22,6 +23,7 @@ from ..policies.policy import PolicyLike
 from ..support import checks
 from ..wrappers import TTAWrapper
 from . import alias_text, cropping, inputs
+from .bands import Bands
 from .feed import Feed, Raising, Reporter
 from .folders import FolderRun, Summary
 from .images import InMemory, Location
@@ -31,9 +33,11 @@ from .labelled import Labelled
 from .members import Members, Overrides, Sides, Source, as_size
 from .preprocessing import Centre, Numbers
 from .ranks import Ranks
+from .reader import Reader, channels_taken
 from .results import Labelling, Result
+from .scene_results import ready
 from .values import MAX_PIXELS
-from .wrapping import Tiling, Wrapping, check_options, fit_members
+from .wrapping import Wrapping, check_options, fit_members
 
 Input = Union[Location, InMemory]
 
@@ -62,6 +66,9 @@ class Pipeline:
         resize_short: The same, but for the short side, with the ratio kept.
         crop: The size of a classifier's central crop, after the resize.
         bgr: The model takes blue first.
+        bands: Which bands the model gets, in order. They count from 1.
+        max_value: The number that stands for 1, in place of 255 or 65535. Floats need it.
+        after: The second date, for change detection: a file, or a folder with the inputs' names.
         tile: Run a segmenter or a detector on tiles of this size, from the full-size image.
         overlap: Of tiles: pixels, or a fraction if below 1.
         class_names: The names, or a text file with one on each line.
@@ -97,6 +104,9 @@ class Pipeline:
         resize_short: int | None = None,
         crop: Sides | None = None,
         bgr: bool = False,
+        bands: Sequence[int] | None = None,
+        max_value: float | None = None,
+        after: Location | None = None,
         tile: Sides | None = None,
         overlap: float = 0.25,
         class_names: Sequence[str] | Location | None = None,
@@ -133,9 +143,14 @@ class Pipeline:
             merge, activation, flip_pairs, early_exit, scaled, multi_label, threshold, output_index,
             pad_to_multiple, iou_threshold, score_floor, value_range,
         )  # fmt: skip
-        overrides = Overrides(mean, std, resize, resize_short, crop, bgr, tile is not None)
+        overrides = Overrides(
+            mean, std, resize, resize_short, crop, bgr, tile is not None, max_value
+        )
         wrapper, task_type = wrapping.build(members, transforms, task, overrides)
-        layouts = members.layouts(task_type.extra_inputs, any_size)
+        extras, is_bgr = task_type.extra_inputs, overrides.normalize(members.each[0].config).bgr
+        taken = Bands.of(channels_taken(members, extras, overrides), bands, max_value)
+        reader = Reader.of(members, extras, taken, max_pixels, after, is_bgr)
+        layouts = members.layouts(extras, any_size, taken.channels or 3)
         wrapper.data_format = layouts[0].data_format
 
         steps = [overrides.steps(member.config, layouts[0].channels) for member in members]
@@ -143,9 +158,9 @@ class Pipeline:
         wanted = {"uncertainty": uncertainty, "save_scores": save_scores, "rle": rle}
         check_options(task_type, {"tile": tile, "crop": crops, **wanted})
         steps = cropping.leave_to_views(wrapper, transforms, steps) if crop is None else steps
-        tiling = None if tile is None else Tiling(as_size("tile", tile), overlap)
-        extras = task_type.extra_inputs
-        preprocessing, layout = fit_members(wrapper, members, layouts, steps, tiling, bool(extras))
+        tiling = None if tile is None else Tiling.of(as_size("tile", tile), overlap, None)
+        has_extras = bool(extras or reader.second)
+        preprocessing, layout = fit_members(wrapper, members, layouts, steps, tiling, has_extras)
 
         own_task = task_type(
             wrapper,
@@ -153,17 +168,16 @@ class Pipeline:
             checks.whole("top_k", top_k),
             checks.number("min_score", min_score, 0, 1),
             channels=layout.channels,
-            bgr=overrides.normalize(members.each[0].config).bgr,
+            bgr=is_bgr,
             **wanted,
         )
-        limits = checks.whole("max_pixels", max_pixels), checks.whole("batch_size", batch_size)
-        feed = Feed(preprocessing, layout, extras, *limits)
+        feed = Feed(preprocessing, layout, extras, reader, checks.whole("batch_size", batch_size))
         is_file = alias_text.is_file(transforms)
         settings = {
             "policy": Path(str(transforms)).read_bytes() if is_file else transforms,
             "options": (task_type.name, wrapping, tiling, any_size, precision),
             "config": [(m.config.pad_to_multiple, m.config.kind_options) for m in members],
-            "preprocessing": steps,
+            "preprocessing": (steps, taken, reader.after),
             "class names": own_task.class_names,
             "outputs": (wanted, top_k, min_score),
         }
@@ -185,13 +199,15 @@ class Pipeline:
         """How the views were judged, if `tune` chose them."""
         return self.wrapper.tuning
 
-    def __call__(self, image: Input) -> Result:
-        """The result for a file, a Pillow image or an `[H, W, C]` RGB array of integers."""
+    def __call__(self, image: Input, after: Input | None = None) -> Result:
+        """The result for a file, a Pillow image or an `[H, W, C]` array, and its second date."""
         if isinstance(image, (str, os.PathLike)):
             sample = Sample(os.path.abspath(image), "", "")
         else:
             sample = Sample("", "The image", "", pixels=image)
-        (result,) = self._job.stream([[sample]], lambda _, result: result, Reporter())
+        later = os.path.abspath(after) if isinstance(after, (str, os.PathLike)) else after
+        chunks = [[sample._replace(after=later)]]
+        (result,) = self._job.stream(chunks, lambda _, result: ready(result), Reporter())
         return result
 
     def map(
@@ -207,7 +223,7 @@ class Pipeline:
         """
         samples = self._samples(inputs)
         chunks = iter(lambda: list(itertools.islice(samples, self._job.feed.batch_size)), [])
-        return self._job.stream(chunks, lambda _, result: result, Reporter(on_error))
+        return self._job.stream(chunks, lambda _, result: ready(result), Reporter(on_error))
 
     def _samples(self, given: Input | Iterable[Input]) -> Iterator[Sample]:
         is_one = isinstance(given, (str, os.PathLike, Image.Image))
@@ -257,7 +273,8 @@ class Pipeline:
         given = Labelling(samples, paths, None if labels is None else Path(labels), count)
         samples, names = self._job.task.labelled(given)
         chunks = (ranks or Ranks()).share(samples, self._job.feed.batch_size)
-        return Labelled(self._job.feed, self._job.task, chunks, names, reporter or Reporter())
+        job = self._job
+        return Labelled(job.feed, job.task, chunks, names, reporter or Reporter(), job.tile_rows)
 
     def with_wrapper(self, wrapper: TTAWrapper) -> Pipeline:
         """A copy that runs another wrapper of the same model, such as a tuned one."""

@@ -136,7 +136,10 @@ class Normalize(Step):
         return cls(means, stds, checks.positive("scale", scale))
 
     @classmethod
-    def from_options(cls, mean: Numbers | None, std: Numbers | None) -> Normalize:
+    def from_options(
+        cls, mean: Numbers | None, std: Numbers | None, any_scale: bool = False
+    ) -> Normalize:
+        """With `any_scale`, pixels need not lie in 0..1."""
         both = f"{option('mean')} and {option('std')}"
         if mean is None or std is None:
             raise ValueError(
@@ -144,7 +147,7 @@ class Normalize(Step):
                 "put its deploy.yaml, inference.yml or infer_cfg.yml beside the model."
             )
         found = cls.of(mean, std, 1 / 255)
-        if max(*found.mean, *found.std) > 1:
+        if max(*found.mean, *found.std) > 1 and not any_scale:
             raise ValueError(f"{both} are for pixels of 0..1. Divide yours by 255.")
         return found
 

@@ -22,7 +22,7 @@ STATE = ".patta"
 TABLE_FORMATS = ("csv", "jsonl")
 COCO_FORMAT = "json"
 PICTURE_FOLDERS = (
-    "masks", "overlays", "uncertainty", "scores", "restored", "mattes", "depth", "flow",
+    "masks", "overlays", "uncertainty", "scores", "restored", "mattes", "depth", "flow", "geojson",
 )  # fmt: skip
 
 Row = dict[str, Union[str, float, None]]
@@ -115,10 +115,14 @@ class Store:
         before = self._before()
         return [name for name, value in self.settings.items() if before.get(name) != value]
 
-    def add(self, name: str, stamp: str, rows: list[Row], pictures: Mapping[str, bytes]) -> None:
+    def add(
+        self, name: str, stamp: str, rows: list[Row], pictures: Mapping[str, bytes | None]
+    ) -> None:
+        """A picture without content is in its place already."""
         for file, content in pictures.items():
-            with replacing(self.folder / file, self.state) as draft:
-                draft.write_bytes(content)
+            if content is not None:
+                with replacing(self.folder / file, self.state) as draft:
+                    draft.write_bytes(content)
         line = json.dumps({"name": name, "stamp": stamp, "files": list(pictures), "rows": rows})
         with self.lock, self.journal.open("ab") as stream:
             stream.write(line.encode() + b"\n")

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any, NamedTuple, cast
 
-from ..arrays.sizes import Size
 from ..engine.ensemble import Ensemble
-from ..engine.tiling import Tiled
+from ..engine.sweep import Tiling
 from ..kinds.kind import Pairs
 from ..kinds.outputs import Outputs
 from ..merging.merge import MergeMode
@@ -29,6 +28,7 @@ from .members import Layout, Members, Overrides
 from .prepared import Prepared
 from .results import Task
 from .tasks import TASKS
+from .tiles import tiled
 from .values import option
 
 
@@ -134,26 +134,6 @@ def _from_file(
     return wrapper, said or tasks[0]
 
 
-@dataclass(frozen=True)
-class Tiling:
-    tile: Size
-    overlap: float
-
-    def around(self, model: ModelLike, layout: Layout, wrapper: TTAWrapper) -> Tiled:
-        """Each tile is resized to the size that the model was saved for, and padded if need be."""
-        size = tuple(saved or side for saved, side in zip(layout.size, self.tile))
-        if size != self.tile or wrapper.pad_to_multiple > 1:
-            outputs = Outputs.of(wrapper.outputs)
-            model = TTAWrapper(
-                model,
-                [] if size == self.tile else Resize([size], interpolation="linear"),
-                outputs.arrange([outputs.kinds[0].unactivated()]),
-                pad_to_multiple=wrapper.pad_to_multiple,
-                data_format=layout.data_format,
-            )
-        return Tiled(model, self.tile, self.overlap, data_format=layout.data_format)
-
-
 def fit_members(
     wrapper: TTAWrapper,
     members: Members,
@@ -170,7 +150,7 @@ def fit_members(
         _zoom_in_place_of_scales(wrapper)
     shared, models = steps[0] if len(set(steps)) == 1 else (), []
     for member, layout, own in zip(members, layouts, steps):
-        model = tiling.around(member.model, layout, wrapper) if tiling else member.model
+        model = tiled(member.model, tiling, layout, wrapper) if tiling else member.model
         is_ready = shared and (member.specs or not has_extras)
         models.append(model if is_ready else Prepared(model, () if shared else own))
     if len(models) > 1 or models[0] is not members.each[0].model:

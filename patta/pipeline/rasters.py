@@ -1,0 +1,144 @@
+"""Reads TIFFs of any bands and numbers by window, through rasterio."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..arrays.sizes import Size
+from .places import Place
+from .tiffs import world_file
+
+if TYPE_CHECKING:
+    from rasterio.io import DatasetReader
+
+Box = tuple[tuple[int, int], tuple[int, int]]  # The first and the end of some rows, and of columns.
+
+_opening = threading.Lock()  # The filters of warnings belong to all threads.
+
+
+def has_rasterio() -> bool:
+    return find_spec("rasterio") is not None
+
+
+@contextmanager
+def gdal() -> Iterator[None]:
+    """GDAL looks at no file beside the one that it is given, as those may name others, or URLs."""
+    if not has_rasterio():
+        raise ValueError(
+            "It is a GeoTIFF, or a TIFF whose bands or numbers are not those of a picture. Those "
+            'are read through rasterio: pip install "patta[geo]"'
+        )
+    import rasterio
+
+    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", GDAL_PAM_ENABLED="NO"):
+        yield
+
+
+def open_tiff(path: str | os.PathLike[str], mode: str = "r", **options: Any) -> Any:
+    """Only as a local TIFF, whatever its name or its content may suggest. Call it within `gdal`."""
+    import rasterio
+
+    with _opening, warnings.catch_warnings():
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        return rasterio.open(os.path.abspath(path), mode, driver="GTiff", **options)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        with gdal():
+            yield
+    except OSError as error:
+        raise ValueError(f"It is damaged: {error.__cause__ or error}") from error
+
+
+class Block(NamedTuple):
+    planes: np.ndarray  # [C, H, W], with 0 for no data.
+    valid: np.ndarray | None  # [H, W]; None if the file has no way to say that data is missing.
+
+
+@dataclass(frozen=True)
+class Raster:
+    """A TIFF's header. Bands count from 1."""
+
+    path: str
+    size: Size
+    dtype: str
+    bits: int
+    colours: tuple[str, ...]  # What each band is, such as "red", "alpha" or "undefined".
+    nodata: float | None
+    has_mask: bool
+    block_rows: int  # How many rows must be decoded together.
+    place: Place
+
+    @classmethod
+    def open(cls, path: str) -> Raster:
+        with _reading(), open_tiff(path) as file:
+            if "complex" in file.dtypes[0]:
+                raise ValueError("Its pixels are complex numbers. Save their parts as bands.")
+            bits = file.tags(1, "IMAGE_STRUCTURE").get("NBITS")
+            return cls(
+                path,
+                file.shape,
+                file.dtypes[0],
+                int(bits or 8 * np.dtype(file.dtypes[0]).itemsize),
+                tuple(colour.name for colour in file.colorinterp),
+                file.nodata,
+                [flag.name for flag in file.mask_flag_enums[0]] == ["per_dataset"],
+                file.block_shapes[0][0],
+                _place(file, path),
+            )
+
+    @contextmanager
+    def opened(self) -> Iterator[DatasetReader]:
+        """GDAL keeps the blocks that it decodes until their file is closed."""
+        with _reading():
+            file = open_tiff(self.path)
+        try:
+            yield file
+        finally:
+            file.close()
+
+    def read_all(self, box: Box) -> np.ndarray:
+        """Every band's numbers as they are."""
+        with self.opened() as file, _reading():
+            return file.read(window=box)
+
+    def read(self, file: DatasetReader, box: Box, bands: Sequence[int], alpha: int | None) -> Block:
+        """`alpha` is the band whose zeros stand for no data, if there is one."""
+        with _reading():
+            planes = file.read(list(bands), window=box)
+            masks = [file.read_masks(1, window=box) > 0] if self.has_mask else []
+            masks += [file.read(alpha, window=box) > 0] if alpha else []
+        if planes.dtype.kind == "f":
+            masks.append(np.isfinite(planes).all(0))
+        if self.nodata is not None:
+            # Black and white are real values too, so they only count if all the bands have them.
+            has_data = planes != planes.dtype.type(self.nodata)
+            masks.append(has_data.any(0) if self.nodata in (0, 255) else has_data.all(0))
+        if not masks:
+            return Block(planes, None)
+        valid = np.logical_and.reduce(masks)
+        return Block(planes if valid.all() else np.where(valid, planes, 0), valid)
+
+
+def _place(file: DatasetReader, path: str) -> Place:
+    from affine import loadsw
+
+    transform = None if file.transform.is_identity else file.transform
+    if transform is None and (beside := world_file(path)):
+        try:
+            transform = loadsw(beside.read_text("utf-8-sig"))
+        except ValueError:
+            raise ValueError(f"Its world file, {beside}, must hold six numbers.") from None
+    gcps, gcp_crs = file.gcps
+    return Place(file.crs or gcp_crs, transform, gcps or None, file.rpcs)

@@ -1,0 +1,124 @@
+"""Opens a sample: as a picture or as a scene, and with its second date if it has one."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..arrays import sizes
+from ..support import checks
+from . import tiffs
+from .bands import Bands
+from .images import InMemory, Location
+from .inputs import Sample
+from .members import Layout, Member, Members, Overrides
+from .rasters import has_rasterio
+from .scenes import Date, Pixels, Scene
+from .values import option
+
+
+def _second_input(member: Member, extras: Sequence[str]) -> str | None:
+    """The name of the input for a second image, if the model needs one."""
+    names = [spec.name for spec in member.specs]
+    if not names:
+        function = getattr(member.model, "network", member.model)
+        found = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        names = [
+            x.name for x in found if x.default is x.empty and x.kind is x.POSITIONAL_OR_KEYWORD
+        ]
+    images = [name for name in names if name not in extras]
+    return images[1] if len(images) == 2 else None
+
+
+def channels_taken(members: Members, extras: Sequence[str], overrides: Overrides) -> int | None:
+    """As a model was saved for. A live one only tells by a mean or a deviation for each."""
+    for member in members:
+        if member.specs:
+            return Layout.of(member.image_spec(extras), any_size=True).channels
+    normalize = overrides.normalize(members.each[0].config)
+    count = max(len(normalize.mean), len(normalize.std))
+    return count if count > 1 else None
+
+
+@dataclass(frozen=True)
+class Reader:
+    bands: Bands
+    max_pixels: int
+    second: str | None  # Without such an input, a model gets the bands of two dates in one image.
+    after: str | None  # The second date: a file, or a folder in which they have the first's names.
+    bgr: bool
+
+    @classmethod
+    def of(
+        cls,
+        members: Members,
+        extras: Sequence[str],
+        bands: Bands,
+        max_pixels: int,
+        after: Location | None,
+        bgr: bool,
+    ) -> Reader:
+        first, *others = (_second_input(member, extras) for member in members)
+        if any(other != first for other in others):
+            raise ValueError(
+                "The members disagree on whether they take a second image, or its name."
+            )
+        if after is not None and not os.path.exists(after):
+            raise FileNotFoundError(f"There is no file or folder {after}, for {option('after')}.")
+        later = None if after is None else os.path.abspath(after)
+        return cls(bands, checks.whole("max_pixels", max_pixels), first, later, bgr)
+
+    def sources(self, sample: Sample) -> list[str | InMemory]:
+        """The first date, and the second if there is one."""
+        first, second = sample.path if sample.pixels is None else sample.pixels, sample.after
+        if second is None and self.after and sample.pixels is None:
+            name = sample.name or os.path.basename(sample.path)
+            second = os.path.join(self.after, name) if os.path.isdir(self.after) else self.after
+        return [first] if second is None else [first, second]
+
+    def _each(self, count: int) -> Bands:
+        """The bands of each of so many dates."""
+        channels = self.bands.channels
+        if self.second and count == 1:
+            raise ValueError(f"The model takes two images. Give the second as {option('after')}.")
+        if count == 2 and not self.second and self.bgr:
+            raise ValueError(
+                f"With two dates in one image, use {option('bands')} in place of {option('bgr')}."
+            )
+        if self.second or count == 1 or channels is None:
+            return self.bands
+        if channels % 2:
+            raise ValueError(f"The model takes one image of {channels} bands, and not two dates.")
+        return replace(self.bands, channels=channels // 2)
+
+    def scene(self, sample: Sample, by_window: bool) -> Scene | None:
+        """None for pictures. Those that are TIFFs count as scenes if they can be read by window."""
+        sources = self.sources(sample)
+        bands = self._each(len(sources))
+        found = [tiffs.inspect(x) if isinstance(x, str) else None for x in sources]
+        if all(tiff is None or tiff.is_picture for tiff in found):
+            fit = (x and x.is_plain and bands.channels in (None, 3, x.bands) for x in found)
+            if not (by_window and all(fit) and has_rasterio()):
+                return None
+            bands = bands if bands.picked else replace(bands, channels=bands.channels or 3)
+        if None in found:
+            raise ValueError("One date is a GeoTIFF or has many bands, so both must be TIFF files.")
+        dates = [Date.open(str(x), bands, bool(t and t.is_picture)) for x, t in zip(sources, found)]
+        return Scene(dates, self.max_pixels)
+
+    def pictures(self, sample: Sample) -> Pixels:
+        sources = self.sources(sample)
+        dates = [self._each(len(sources)).of_picture(x, self.max_pixels) for x in sources]
+        if dates[0].shape != dates[-1].shape:
+            first, second = (sizes.show(x.shape) for x in dates)
+            raise ValueError(f"Its two dates do not line up: they are {first} and {second}.")
+        return Pixels(dates)
+
+    def stacked(self, dates: Sequence[np.ndarray]) -> np.ndarray:
+        """`[1, C, H, W]`, or `[2, C, H, W]` for a model with an input for each date."""
+        batches = [x.transpose(2, 0, 1)[None] for x in dates]
+        return np.concatenate(batches, 0 if self.second else 1) if dates[1:] else batches[0]

@@ -1,0 +1,476 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import tracemalloc
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+import rasterio
+import tifffile
+from cli_support import PLAIN, RedBox, patta, table, write
+from paddle import nn
+from rasterio.control import GroundControlPoint
+from rasterio.transform import Affine
+from support import Recorder, close, identity
+
+import patta as tta
+from patta.cli import commands
+from patta.pipeline import rasters, scene_results, windows
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+PLACE = {"crs": "EPSG:32633", "transform": Affine(10, 0, 500_000, 0, -10, 4_000_000)}
+SEGMENT = {"task": "segment", "mean": 0, "std": 1}
+FLAGS = ["--task", "segment", *PLAIN, "--tta", "hflip"]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(scene_results, "SMALL", 0)  # So that small scenes go the way of large ones.
+
+
+def bands(count=6, height=40, width=50, dtype="uint16", seed=0):
+    top = 200 if dtype == "uint8" else 10_000
+    return np.random.default_rng(seed).integers(1, top, (count, height, width)).astype(dtype)
+
+
+def geotiff(path, planes, **profile):
+    Path(path).parent.mkdir(exist_ok=True)
+    count, height, width = planes.shape
+    with rasterio.open(
+        path, "w", "GTiff", width, height, count, dtype=planes.dtype, **{**PLACE, **profile}
+    ) as file:
+        file.write(planes)
+    return path
+
+
+def read(path):
+    with rasterio.open(path) as file:
+        return file.read()
+
+
+def saved(layer, *shapes, name="model"):
+    specs = [paddle.static.InputSpec(shape) for shape in shapes or [[None, 6, None, None]]]
+    paddle.jit.save(layer, f"{name}/model", specs)
+    return name
+
+
+def net(channels=6, stride=1):
+    return nn.Conv2D(channels, 4, 3, stride, padding=1, bias_attr=False)
+
+
+@pytest.mark.parametrize("tile", [None, 16])
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+@pytest.mark.parametrize(
+    "dtype", ["uint8", "uint16", "int16", "uint32", "int32", "float32", "float64"]
+)
+def test_every_band_and_bit_is_read(dtype, planes, tile):
+    x = bands(7, dtype=dtype)
+    stored = x if planes == "separate" else x.transpose(1, 2, 0)
+    tifffile.imwrite("a.tif", stored, planarconfig=planes, photometric="minisblack")
+    pipeline = tta.Pipeline(identity, "d4", **SEGMENT, tile=tile, max_value=5000)
+    close(pipeline("a.tif").scores, x / 5000)
+    close(pipeline(x.transpose(1, 2, 0)).scores, x / 5000)
+    picking = tta.Pipeline(identity, "none", **SEGMENT, tile=tile, max_value=2, bands=[7, 1])
+    close(picking("a.tif").scores, x[[6, 0]] / 2)
+
+
+def test_the_range_is_stated_or_asked_for():
+    pipeline, x = tta.Pipeline(identity, "none", **SEGMENT), bands(3)
+    close(pipeline(geotiff("a.tif", x)).scores, x / 65535)
+    close(pipeline(geotiff("a.tif", x // 8, nbits=11)).scores, x // 8 / 2047)
+    for dtype in ("float32", "int16", "uint32"):
+        for image in (geotiff("a.tif", x.astype(dtype)), x.T.astype(dtype)):
+            with pytest.raises(ValueError, match=f"{dtype} have no known range.*--max-value"):
+                pipeline(image)
+    write("a.png", x[0])
+    for options, expected in [({"max_value": 100}, x[0] / 100), ({"bands": [2]}, x[0] / 65535)]:
+        close(
+            tta.Pipeline(identity, "none", task="depth", mean=0, std=1, **options)(
+                "a.png"
+            ).value.reshape(-1, 40, 50)[0],
+            expected,
+            atol=1e-4,
+        )
+    decibels = tta.Pipeline(identity, "none", task="segment", mean=-12, std=4, max_value=1)
+    close(decibels(geotiff("a.tif", -x.astype("float32") / 500)).scores, (12 - x / 500) / 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, r"5 band.*model takes 6.*--bands"),
+        ({"bands": [1, 2, 3, 4, 5, 6]}, r"5 band.*asks for 6"),
+        ({"bands": [1, 2]}, "has 2, but the model takes 6"),
+        ({"bands": [0, 1, 2, 3, 4, 5]}, "bands must be at least 1"),
+        ({"max_value": 0}, "above 0"),
+    ],
+)
+def test_bands_that_do_not_fit(options, message):
+    with pytest.raises(ValueError, match=message):
+        tta.Pipeline(saved(net()), "none", **SEGMENT, **options)(geotiff("a.tif", bands(5)))
+
+
+def test_a_fourth_band_is_data_if_the_model_takes_it_and_else_alpha():
+    x = bands(4, dtype="uint8")
+    x[3, :5] = 0
+    geotiff("a.tif", x)  # GDAL calls the fourth of four bytes alpha, even if it is infrared.
+    close(
+        tta.Pipeline(identity, "none", task="segment", mean=[0] * 4, std=1)("a.tif").scores, x / 255
+    )
+    found = tta.Pipeline(identity, "none", task="segment", mean=[0] * 3, std=1)("a.tif").value
+    close(found, np.where(x[3], x[:3].argmax(0), 255))
+
+
+def test_many_bands_may_come_last():
+    class Last(nn.Layer):
+        def forward(self, x):
+            return x * 2
+
+    pipeline = tta.Pipeline(saved(Last(), [None, None, None, 6]), "d4", **SEGMENT, tile=16)
+    close(pipeline(geotiff("a.tif", bands())).value, bands().argmax(0))
+
+
+@pytest.mark.parametrize(
+    ("policy", "stride", "options"),
+    [
+        ("hflip", 1, {}),
+        ("d4", 4, {"merge": "max"}),
+        ("hflip+multiscale", 1, {"activation": "softmax"}),
+        ("d4", 1, {"tile": (64, 32)}),
+    ],
+)
+def test_a_scene_gives_the_same_as_a_file_and_as_an_array(policy, stride, options):
+    x, models = bands(6, 530, 75), [net(stride=stride), net()]
+    options = {"tile": 64, "max_value": 10_000, "uncertainty": True, **SEGMENT, **options}
+    expected = tta.Pipeline(models, policy, **options)(x.transpose(1, 2, 0))
+    result = tta.Pipeline(models, policy, **options, max_pixels=300 * 75)(geotiff("a.tif", x))
+    result.save("mask.tif", scores="scores.tif", uncertainty="doubt.tif")
+    assert np.array_equal(read("mask.tif")[0], expected.value)
+    close(read("scores.tif"), expected.scores)
+    close(read("doubt.tif")[0], expected.entropy)
+    for path in ("mask.tif", "scores.tif", "doubt.tif"):
+        with rasterio.open(path) as file:
+            assert (file.crs, file.transform) == tuple(PLACE.values())
+            assert (file.block_shapes[0], file.compression.name) == ((256, 256), "deflate")
+    assert np.array_equal(tifffile.imread("mask.tif"), expected.value)
+    with pytest.raises(ValueError, match="530 x 75 pixels would be held"):
+        result.value  # noqa: B018
+
+
+def test_a_result_has_the_usual_arrays():
+    x = bands(3, 300, 20, "uint8")
+    pipeline = tta.Pipeline(net(3), "hflip", **SEGMENT, tile=32, uncertainty=True)
+    found, expected = pipeline(geotiff("a.tif", x)), pipeline(x.transpose(1, 2, 0))
+    for name in ("value", "scores", "std", "entropy", "agreement", "image", "views_used"):
+        close(getattr(found, name), getattr(expected, name))
+    close(found.draw(), expected.draw())
+    assert found.rows() == expected.rows()
+
+
+def test_a_small_scene_is_run_at_once(monkeypatch):
+    monkeypatch.setattr(scene_results, "SMALL", 2000)
+    result = tta.Pipeline(identity, "hflip", **SEGMENT, tile=16)(geotiff("a.tif", bands()))
+    os.remove("a.tif")
+    result.save("mask.tif")
+    close(read("mask.tif")[0], bands().argmax(0))
+
+
+def test_memory_does_not_grow_with_the_scenes_height():
+    pipeline = tta.Pipeline([identity] * 2, "hflip", **SEGMENT, tile=128, uncertainty=True)
+    peaks = []
+    for height in (700, 700, 2800):
+        result = pipeline(geotiff("a.tif", bands(2, height, 300), nodata=1))
+        tracemalloc.start()
+        result.save("mask.tif", scores="scores.tif", uncertainty="doubt.tif")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]
+
+
+def test_the_limit_is_on_what_is_held():
+    geotiff("a.tif", bands(), blockysize=8)
+    for options, held in [({}, 40), ({"tile": 32}, 32), ({"tile": 8, "resize": 9}, 40)]:
+        with pytest.raises(ValueError, match=f"{held} x 50 pixels would be held"):
+            tta.Pipeline(identity, "none", **SEGMENT, max_pixels=1000, **options)("a.tif")
+
+
+@pytest.mark.parametrize("tile", [None, 16])
+@pytest.mark.parametrize("form", ["zero", "negative", "nan", "mask"])
+def test_no_data_stays_so_and_its_tiles_are_not_run(form, tile):
+    x, missing = bands(6, 288, 32, "float32"), np.zeros((288, 32), bool)
+    missing[:16], missing[32:272], missing[280:, 3] = True, True, True
+    x[2, 20, 20] = 0  # One dark band is no gap.
+    value = {"zero": 0, "negative": -9999, "nan": np.nan, "mask": 5}[form]
+    geotiff("a.tif", np.where(missing, value, x), nodata=value if value <= 0 else None)
+    if form == "mask":
+        with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open("a.tif", "r+") as file:
+            file.write_mask(~missing)
+    model = Recorder()
+    result = tta.Pipeline(model, "hflip", **SEGMENT, tile=tile, overlap=0, max_value=1)("a.tif")
+    result.save("mask.tif", scores="scores.tif")
+    assert len(model.shapes) == (8 if tile else 2)
+    close(read("mask.tif")[0], np.where(missing, 255, x.argmax(0)))
+    close(read("scores.tif"), np.where(missing, np.nan, x))
+    with rasterio.open("mask.tif") as file:
+        assert file.nodata == 255
+    assert sum(row["pixels"] for row in result.rows()) == np.sum(~missing)
+
+
+def test_a_scene_without_any_data():
+    pipeline = tta.Pipeline(identity, "hflip", **SEGMENT, tile=16)
+    assert (pipeline(geotiff("a.tif", 0 * bands(), nodata=0)).value == 255).all()
+
+
+def test_control_points_and_world_files_are_kept():
+    points = [GroundControlPoint(r, c, 10 + c, 50 - r) for r, c in [(0, 0), (0, 50), (40, 0)]]
+    pipeline = tta.Pipeline(identity, "none", **SEGMENT)
+    pipeline(geotiff("a.tif", bands(), transform=None, gcps=points)).save("mask.tif")
+    with rasterio.open("mask.tif") as file:
+        assert [(p.x, p.y) for p in file.gcps[0]] == [(10, 50), (60, 50), (10, 10)]
+        assert file.gcps[1] == PLACE["crs"]
+    write("b.tif", bands(1, dtype="uint8")[0])
+    Path("b.tfw").write_bytes(b"10\r\n0\r\n0\r\n-10\r\n500005\r\n3999995\r\n")
+    pipeline("b.tif").save("mask.tif")
+    with rasterio.open("mask.tif") as file:
+        assert file.transform == PLACE["transform"]
+
+
+def test_a_magnified_scene_covers_the_same_ground():
+    x = bands(3, 270, 20)
+    x[:, 5] = 0
+    model = nn.Upsample(scale_factor=2)
+    pipeline = tta.Pipeline(model, "hflip", task="restore", mean=0, std=1, tile=64)
+    pipeline(geotiff("a.tif", x, nodata=0)).save("large.tif")
+    close(read("large.tif"), np.where(x, x / 65535, np.nan).repeat(2, 1).repeat(2, 2))
+    with rasterio.open("a.tif") as before, rasterio.open("large.tif") as after:
+        assert before.bounds == after.bounds
+
+
+def test_only_the_tiff_itself_is_read():
+    pipeline, x = tta.Pipeline(identity, "none", **SEGMENT, tile=16), bands(1)
+    os.rename(geotiff("a.tif", bands()), name := "zip:a #1?!é.tif")
+    geotiff(f"./{name[4:6]}.msk", 0 * x.astype("uint8"))
+    os.rename("a .msk", f"{name}.msk")
+    Path(f"{name}.aux.xml").write_text("<PAMDataset><SRS>EPSG:4326</SRS></PAMDataset>")
+    pipeline(name).save("mask.tif")
+    with rasterio.open("mask.tif") as file:
+        assert file.crs == PLACE["crs"]
+        close(file.read(1), bands().argmax(0))
+    Path("v.tif").write_text(
+        '<VRTDataset rasterXSize="50" rasterYSize="40"><VRTRasterBand dataType="Byte" band="1">'
+        "<SimpleSource><SourceFilename>mask.tif</SourceFilename></SimpleSource>"
+        "</VRTRasterBand></VRTDataset>"
+    )
+    for opener in (pipeline, rasters.Raster.open):
+        with pytest.raises(ValueError, match="damaged"):
+            opener("v.tif")
+
+
+def test_without_the_extra(monkeypatch):
+    monkeypatch.setattr(rasters, "find_spec", lambda name: None)
+    pipeline, x = tta.Pipeline(identity, "none", **SEGMENT, tile=16), bands(3, dtype="uint8")
+    write("plain.tif", x.transpose(1, 2, 0))
+    close(pipeline("plain.tif").value, x.argmax(0))
+    tifffile.imwrite("many.tif", bands(), planarconfig="separate")
+    for path in ("many.tif", geotiff("a.tif", x)):
+        with pytest.raises(ValueError, match=r"patta\[geo\]"):
+            pipeline(path)
+
+
+def test_what_cannot_be_saved_leaves_files_alone():
+    result = tta.Pipeline(identity, "none", **SEGMENT, tile=16)(geotiff("a.tif", bands()))
+    for path, options, message in [
+        ("a.tif", {}, "the scene itself"),
+        ("b.png", {}, r"\.tif"),
+        ("b.tif", {"scores": "./b.tif"}, "a file each"),
+        ("b.tif", {"uncertainty": "c.tif"}, "uncertainty="),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            result.save(path, **options)
+    assert os.listdir() == ["a.tif"]
+    close(read("a.tif"), bands())
+
+
+def test_a_full_disk_leaves_no_file():
+    resource = pytest.importorskip("resource")
+    result = tta.Pipeline(identity, "none", **SEGMENT, tile=64)(
+        geotiff("a.tif", bands(6, 200, 200))
+    )
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        with pytest.raises(OSError):  # noqa: PT011
+            result.save("mask.tif")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert os.listdir() == ["a.tif"]
+
+
+KILLED = """
+import glob, os, signal
+import patta as tta
+
+def model(x):
+    if glob.glob("out/.patta/.draft-*.tif"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return x
+
+tta.Pipeline(model, "hflip", task="segment", mean=0, std=1, tile=64).save("a.tif", "out")
+"""
+
+
+def test_a_killed_run_leaves_no_mask_and_is_resumed():
+    geotiff("a.tif", x := bands(6, 600, 20))
+    environment = {**os.environ, "PYTHONPATH": str(Path(tta.__file__).parent.parent)}
+    done = subprocess.run([sys.executable, "-c", KILLED], env=environment, capture_output=True)
+    assert done.returncode == -signal.SIGKILL, done.stderr
+    assert not list(Path("out/masks").iterdir())
+    tta.Pipeline(identity, "hflip", **SEGMENT, tile=64).save("a.tif", "out")
+    close(read("out/masks/a.tif")[0], x.argmax(0))
+    assert not list(Path("out/.patta").glob(".draft-*"))
+
+
+def test_the_command_writes_geotiffs_and_counts_tiles(monkeypatch):
+    counts = []
+
+    @contextmanager
+    def progress(self, title, total):
+        counts.append(total)
+        yield counts.append
+
+    monkeypatch.setattr(commands.Printed, "progress", progress)
+    x, model = bands(7), saved(net())
+    geotiff("in/a.tif", x)
+    whole = Path(geotiff("in/cut.tif", x)).read_bytes()
+    Path("in/cut.tif").write_bytes(whole[: len(whole) // 2])
+    flags = [*FLAGS, "--tile", 32, "--bands", "7,6,5,4,3,2", "--max-value", 1e4, "--out", "out"]
+    flags += ["--uncertainty", "--save-scores", "--overlay"]
+    assert "cut.tif: It is damaged" in patta("predict", model, "in", *flags, status=1).err
+    assert counts[:5] == [8, 1, 1, 1, 1]
+    assert table("out") == [{"file": "a.tif", "mask": "masks/a.tif"}]
+    pipeline = tta.Pipeline(model, "hflip", **SEGMENT, tile=32, max_value=1e4, uncertainty=True)
+    expected = pipeline(x[:0:-1].transpose(1, 2, 0))
+    close(read("out/masks/a.tif")[0], expected.value)
+    close(read("out/scores/a.tif"), expected.scores)
+    close(read("out/uncertainty/a.tif")[0], expected.entropy)
+    assert os.listdir("out/overlays") == ["a.jpg"]
+    os.remove("in/cut.tif")
+    assert "1 of them from an earlier run" in patta("predict", model, "in", *flags).out
+    assert "earlier run" not in patta("predict", model, "in", *flags, "--overwrite").out
+
+
+@pytest.mark.parametrize("tiles", [[], ["--tile", 32, "--overlap", 16]])
+def test_boxes_as_geojson(tiles):
+    x = np.zeros((3, 60, 70), "uint8")
+    x[0, 20:30, 40:45] = 255
+    geotiff("a.tif", x, crs="EPSG:3857", transform=Affine(1000, 0, 0, 0, -1000, 30_000))
+    geotiff("empty.tif", 0 * x)
+    names = ["im_shape", "image", "scale_factor"]
+    shapes = [[None, 2], [None, 3, None, None], [None, 2]]
+    specs = [paddle.static.InputSpec(shape, name=name) for shape, name in zip(shapes, names)]
+    paddle.jit.save(RedBox(), "model/model", specs)
+    flags = ["--task", "detect", *PLAIN, "--tta", "flip", *tiles, "--out", "out"]
+    patta("predict", "model", "a.tif", "empty.tif", *flags)
+    assert [float(table("out")[0][name]) for name in ("x1", "y1", "x2", "y2")] == [40, 20, 45, 30]
+    assert json.loads(Path("out/geojson/empty.geojson").read_text())["features"] == []
+    (feature,) = json.loads(Path("out/geojson/a.geojson").read_text())["features"]
+    assert feature["properties"] == {"class": 1, "score": 0.9}
+    metres = [[40_000, 0], [45_000, 0], [45_000, 10_000], [40_000, 10_000], [40_000, 0]]
+    close(feature["geometry"]["coordinates"][0], np.degrees(np.divide(metres, 6378137)), 1e-6)
+    pipeline = tta.Pipeline("model", "flip", task="detect", mean=0, std=1, tile=32, overlap=16)
+    pipeline("a.tif").save("a.geojson")
+    assert json.loads(Path("a.geojson").read_text())["features"] == [feature]
+    with pytest.raises(ValueError, match="needs a scene with a CRS"):
+        pipeline(geotiff("b.tif", x, crs=None)).save("b.geojson")
+
+
+class Change(nn.Layer):
+    def forward(self, before, after):
+        return after - 2 * before
+
+
+class StackedChange(nn.Layer):
+    def forward(self, x):
+        return x[:, 3:] - 2 * x[:, :3]
+
+
+@pytest.mark.parametrize("tile", [None, 16])
+@pytest.mark.parametrize("is_saved", [False, True])
+@pytest.mark.parametrize("layer", [Change, StackedChange])
+def test_two_dates(layer, is_saved, tile):
+    before, after = bands(3, dtype="uint8"), bands(3, dtype="uint8", seed=1)
+    after[:, 7] = 0
+    expected = (after - 2.0 * before) / 255
+    shapes = [[None, 3, None, None]] * 2 if layer is Change else []
+    model = saved(layer(), *shapes) if is_saved else layer()
+    pipeline = tta.Pipeline(model, "d4", **SEGMENT, tile=tile)
+    found = pipeline(geotiff("A/a.tif", before), geotiff("B/a.tif", after, nodata=0))
+    close(found.scores, np.where(after, expected, np.nan))
+    write("A/b.png", before.transpose(1, 2, 0))
+    write("B/b.png", after.transpose(1, 2, 0))
+    close(pipeline("A/b.png", after.transpose(1, 2, 0)).scores, expected)
+    labels = np.random.default_rng(0).integers(0, 3, (40, 50), "uint8")
+    write("labels/a.png", labels)
+    write("labels/b.png", labels)
+    paired = tta.Pipeline(model, "hflip", **SEGMENT, tile=tile, after="B")
+    right = [result.value == labels for result in paired.map("A")]
+    report = tta.evaluate(paired, "A", labels="labels", metric="accuracy")
+    assert report.score == pytest.approx(np.sum(right) / (2 * labels.size - 50))
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"crs": "EPSG:32634"}, "their CRS are"),
+        ({"transform": Affine(10, 0, 500_005, 0, -10, 4_000_000)}, "0.5 pixels apart"),
+        ({"transform": Affine(10.1, 0, 500_000, 0, -10, 4_000_000)}, "0.5 pixels apart"),
+        ({"crs": None, "transform": None}, "only one of them"),
+        ({"planes": bands(3, 41)}, "40 x 50 and 41 x 50"),
+    ],
+)
+def test_dates_that_do_not_line_up(other, message):
+    geotiff("a.tif", bands(3))
+    geotiff("b.tif", **{"planes": bands(3), **other})
+    with pytest.raises(ValueError, match=f"does not line up.*{message}"):
+        tta.Pipeline(Change(), "hflip", **SEGMENT, tile=16)("a.tif", "b.tif")
+
+
+def test_a_new_second_date_is_run_again():
+    model = saved(Change(), *[[None, 3, None, None]] * 2)
+    flags = [model, geotiff("a.tif", bands(3)), *FLAGS, "--out", "out"]
+    assert "--after" in patta("predict", *flags, status=1).err
+    for seed in (1, 2):
+        after = bands(3, seed=seed)
+        patta("predict", *flags, "--after", geotiff("b.tif", after))
+        found = read("out/masks/a.tif")[0]
+        assert np.mean(found == (after - 2.0 * bands(3)).argmax(0)) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("policy", "options"),
+    [("hflip", {}), ("d4", {"merge": "max", "overlap": 0.6}), ("multiscale:1,1.5", {})],
+)
+def test_evaluate_by_window_scores_what_is_written(policy, options, monkeypatch):
+    monkeypatch.setattr(windows, "SIDE", 30)
+    x = bands(6, 121, 70) if "scale" in policy else bands(6, 61, 50)
+    x[:, :40, :20] = 0
+    options = {**SEGMENT, "tile": 16, "max_value": 1e4, "max_pixels": x[0].size - 1, **options}
+    pipeline = tta.Pipeline(net(), policy, **options)
+    pipeline(geotiff("a.tif", x, nodata=0)).save("own.tif")
+    own = read("own.tif")
+    geotiff("labels/a.tif", np.where(own == 255, 3, own))
+    report = tta.evaluate(pipeline, "a.tif", labels="labels")
+    assert report.images > 1
+    assert report.score == 1
+    assert report.baseline < 0.95
+    assert sum(row["targets"] for row in report.classes) == np.sum(own != 255)
+    geotiff("labels/a.tif", own, crs="EPSG:32634")
+    with pytest.raises(ValueError, match="does not line up"):
+        tta.evaluate(pipeline, "a.tif", labels="labels")
