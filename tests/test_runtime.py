@@ -278,6 +278,14 @@ def test_boxes_are_compared_as_sets():
     assert not agree([boxes[:15]], [boxes], 1e-3)
 
 
+def test_an_output_that_is_not_asked_for_goes_to_no_earlier_array(tmp_path):
+    saved = SavedModel.read(save(Link(lambda x: [x * 2, x * 3]), tmp_path / "model", [4]))
+    engine = candidates.Candidate("openvino", Settings(None, 1, "fp32")).recipe(saved, [(4,)])()
+    _, tripled = engine([noise(4)], 2)
+    engine([noise(4) + 1], 1)
+    close(tripled, noise(4) * 3)
+
+
 def test_a_constant_output(tmp_path):
     net = Link(lambda x: [x * 2, paddle.full([2], 7.0)])
     close(loaded(net, tmp_path, "inference")(noise(1, 3, 4, 4))[1], [7, 7])

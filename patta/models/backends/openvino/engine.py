@@ -44,7 +44,8 @@ class OpenVino:
 
     def __call__(self, inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
         # The request reuses its own memory, so outputs of a known shape are written to ours.
-        outputs = {i: np.empty(*form) for i, form in self.known_outputs.items() if i < count}
+        # All get new memory, wanted or not, or it would write to what an earlier call gave away.
+        outputs = {index: np.empty(*form) for index, form in self.known_outputs.items()}
         for index, output in outputs.items():
             self.request.set_output_tensor(index, ov.Tensor(output, shared_memory=True))
         self.request.infer(dict(zip(self.names, inputs)), share_inputs=True, share_outputs=True)
