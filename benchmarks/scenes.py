@@ -1,7 +1,7 @@
 """Six-band, 16-bit scenes from file to file with a flip, beside PaddleSeg's sliding window.
 
 Each part runs in a process of its own, so that its peak memory is its own. The large scene takes
-about 2 GB in a temporary folder.
+about 3 GB in a temporary folder.
 """
 
 import argparse
@@ -25,7 +25,7 @@ nn, F = paddle.nn, paddle.nn.functional
 BANDS, CLASSES, WHITE = 6, 5, 10_000
 TILE, OVERLAP = 512, 64
 SMALL, LARGE = 2_000, 20_000
-WARM_UP = 5  # Seconds, as a size that keeps coming gets a faster engine.
+WARM_UP = 4  # Seconds, as a size that keeps coming gets a faster engine.
 
 
 def block(before, after, stride=1, dilation=1):
@@ -90,7 +90,7 @@ def scene(folder, side, repeats=1):
     pass_seconds(model, WARM_UP)
     before, start = pass_seconds(model, 2), time.perf_counter()
     for _ in range(repeats):
-        pipeline(folder / f"{side}.tif").save(folder / "mask.tif", progress=False)
+        pipeline.save(folder / f"{side}.tif", tempfile.mkdtemp(dir=folder))
     took = (time.perf_counter() - start) / repeats
     passes = 2 * int(np.ceil((side - OVERLAP) / (TILE - OVERLAP))) ** 2
     alone = passes * (before + pass_seconds(model, 2)) / 2

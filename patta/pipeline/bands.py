@@ -85,4 +85,6 @@ class Bands:
 def scaled(x: np.ndarray, white: float) -> np.ndarray:
     if x.dtype == "uint8" and white == 255:
         return x
-    return np.divide(x, np.float32(white / 255), dtype="float32")
+    x = x.astype("float32")
+    x /= np.float32(white / 255)
+    return x

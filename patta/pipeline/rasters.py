@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Box = tuple[tuple[int, int], tuple[int, int]]  # The first and the end of some rows, and of columns.
 
+_STRIP = 256  # About so many rows are decoded together.
 _opening = threading.Lock()  # The filters of warnings belong to all threads.
 
 
@@ -99,23 +100,19 @@ class Raster:
             )
 
     @contextmanager
-    def opened(self) -> Iterator[DatasetReader]:
-        """GDAL keeps the blocks that it decodes until their file is closed."""
-        with _reading():
-            file = open_tiff(self.path)
-        try:
+    def _opened(self) -> Iterator[DatasetReader]:
+        """For one read, as GDAL keeps the blocks that it decodes until their file is closed."""
+        with _reading(), open_tiff(self.path, num_threads="all_cpus") as file:
             yield file
-        finally:
-            file.close()
 
     def read_all(self, box: Box) -> np.ndarray:
         """Every band's numbers as they are."""
-        with self.opened() as file, _reading():
+        with self._opened() as file:
             return file.read(window=box)
 
-    def read(self, file: DatasetReader, box: Box, bands: Sequence[int], alpha: int | None) -> Block:
+    def read(self, box: Box, bands: Sequence[int], alpha: int | None) -> Block:
         """`alpha` is the band whose zeros stand for no data, if there is one."""
-        with _reading():
+        with self._opened() as file:
             planes = file.read(list(bands), window=box)
             masks = [file.read_masks(1, window=box) > 0] if self.has_mask else []
             masks += [file.read(alpha, window=box) > 0] if alpha else []
@@ -129,6 +126,29 @@ class Raster:
             return Block(planes, None)
         valid = np.logical_and.reduce(masks)
         return Block(planes if valid.all() else np.where(valid, planes, 0), valid)
+
+
+class Rows:
+    """Reads windows from the top down. Each strip of the file is decoded once, and soon dropped."""
+
+    def __init__(self, raster: Raster, read: Callable[[Box], Block]) -> None:
+        self.size, self.read_strip = raster.size, read
+        self.height = raster.block_rows * max(_STRIP // raster.block_rows, 1)
+        self.strips: dict[int, Block] = {}  # By their first row.
+
+    def read(self, box: Box) -> Block:
+        (top, bottom), columns = box[0], slice(*box[1])
+        starts = range(top - top % self.height, bottom, self.height)
+        self.strips = {start: x for start, x in self.strips.items() if start in starts}
+        planes, masks = [], []
+        for start in starts:
+            if start not in self.strips:
+                end = min(start + self.height, self.size[0])
+                self.strips[start] = self.read_strip(((start, end), (0, self.size[1])))
+            strip, rows = self.strips[start], slice(max(top - start, 0), bottom - start)
+            planes.append(strip.planes[:, rows, columns])
+            masks += [] if strip.valid is None else [strip.valid[rows, columns]]
+        return Block(np.concatenate(planes, 1), np.concatenate(masks) if masks else None)
 
 
 def _place(file: DatasetReader, path: str) -> Place:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Callable, NamedTuple
 
@@ -14,7 +13,7 @@ from ..arrays import sizes
 from ..arrays.sizes import Size
 from .bands import Bands, scaled
 from .places import Place
-from .rasters import Box, Raster
+from .rasters import Block, Box, Raster, Rows
 from .values import option
 
 
@@ -48,6 +47,9 @@ class Date(NamedTuple):
         return cls(
             raster, bands, last if is_mask else None, wanted.white(raster.dtype, raster.bits)
         )
+
+    def read(self, box: Box) -> Block:
+        return self.raster.read(box, self.bands, self.alpha)
 
 
 @dataclass(frozen=True)
@@ -94,22 +96,16 @@ class Scene:
                 f"is {self.max_pixels}. {remedy}"
             )
 
-    @contextmanager
-    def opened(self) -> Iterator[Callable[[Box], Pixels]]:
-        """Gives the function that reads a window. What it decodes is kept until the end."""
-        with ExitStack() as stack:
-            files = [stack.enter_context(date.raster.opened()) for date in self.dates]
-
-            def read(box: Box) -> Pixels:
-                dates, valid = [], None
-                for (raster, bands, alpha, white), file in zip(self.dates, files):
-                    planes, own = raster.read(file, box, bands, alpha)
-                    dates.append(scaled(planes, white).transpose(1, 2, 0))
-                    valid = own if valid is None else valid if own is None else valid & own
-                return Pixels(dates, valid)
-
-            yield read
-
     def read(self, box: Box) -> Pixels:
-        with self.opened() as read:
-            return read(box)
+        return self._pixels([date.read(box) for date in self.dates])
+
+    def from_the_top(self) -> Callable[[Box], Pixels]:
+        """What reads many windows, row after row."""
+        each = [Rows(date.raster, date.read) for date in self.dates]
+        return lambda box: self._pixels([rows.read(box) for rows in each])
+
+    def _pixels(self, blocks: Sequence[Block]) -> Pixels:
+        dates = [scaled(x.planes, date.white) for x, date in zip(blocks, self.dates)]
+        masks = [block.valid for block in blocks if block.valid is not None]
+        valid = np.logical_and.reduce(masks) if masks else None
+        return Pixels([x.transpose(1, 2, 0) for x in dates], valid)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -42,19 +41,13 @@ class _FileTiles(Source):
         super().__init__(call)
         self.feed, self.item, self.scene, self.tick = feed, item, scene, tick
         self.keeps_gaps = keeps_gaps
-        self.files = ExitStack()
+        self.read = scene.from_the_top()
         self.last: tuple[Window, Pixels] | None = None
         self.gaps: dict[int, np.ndarray] = {}  # For each row of tiles, by its top: what is missing.
-
-    def close(self) -> None:
-        self.files.close()
 
     def _pixels(self, window: Window) -> Pixels:
         if self.last and self.last[0] == window:
             return self.last[1]
-        if not self.last or self.last[0].start[0] != window.start[0]:
-            self.close()  # So that only one row of tiles stays decoded.
-            self.read = self.files.enter_context(self.scene.opened())
         (top, left), (bottom, right) = window.start, np.add(window.start, window.size)
         bottom, right = min(bottom, self.scene.size[0]), min(right, self.scene.size[1])
         pixels = self.read(((top, bottom), (left, right)))
@@ -101,15 +94,12 @@ def strips(task: Task, feed: Feed, item: Item, scene: Scene, advance: Advance) -
         plan.call(image, (), extras), feed, item, scene, lambda: advance(share), plan.blends_tiles
     )
     rows = BLOCK if plan.blends_tiles else height
-    with closing(source):
-        outcomes = plan.strips(source, task.uncertainty, rows)
-        for top, (outcome,) in zip(range(0, height, rows), outcomes):
-            bottom = min(top + rows, height)
-            route = View().predict((bottom - top, width))
-            result = task.result(
-                item._replace(image=item.image[top:bottom], route=route), outcome, 0
-            )
-            yield Strip(result, source.valid(top, bottom))
+    outcomes = plan.strips(source, task.uncertainty, rows)
+    for top, (outcome,) in zip(range(0, height, rows), outcomes):
+        bottom = min(top + rows, height)
+        route = View().predict((bottom - top, width))
+        result = task.result(item._replace(image=item.image[top:bottom], route=route), outcome, 0)
+        yield Strip(result, source.valid(top, bottom))
 
 
 def whole(result: Result, item: Item, advance: Advance) -> Iterator[Strip]:
