@@ -76,10 +76,10 @@ def tiles(path, side):
     wrapper = tta.SegmentationTTAWrapper(
         tta.Tiled(tta.load_model(path), 512, 64), tta.aliases.hflip_transform()
     )
-    took, needed = seconds(lambda: wrapper(x)), x.nbytes * (3 + 2 * 11) / 3 / 2**20
+    took, needed = seconds(lambda: wrapper(x)), x.nbytes * (3 + 11) / 3 / 2**20
     print(
         f"{side} x {side}, tiled, with a flip: {took:.1f} s, {took / x[0, 0].size * 1e6:.2f} s per "
-        f"megapixel, peak {peak_mb():.0f} MB (input and two outputs: {needed:.0f} MB)"
+        f"megapixel, peak {peak_mb():.0f} MB (input and output: {needed:.0f} MB)"
     )
 
 
