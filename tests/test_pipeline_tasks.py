@@ -62,18 +62,19 @@ def with_config(folder, **more):
 OUTLINE = [[8, 10, 28, 10, 28, 18, 8, 18]]
 
 
-class RedMask(models.RedBox):
+class RedMask(paddle.nn.Layer):
     """As Mask R-CNN, with its mask in the pixels from before the resize."""
 
     def forward(self, im_shape, image, scale_factor):
         red = (image[:, :1] > 0.5).astype("float32")
         mask = F.interpolate(red, (im_shape[0] / scale_factor[0] + 0.5).astype("int32"))
-        return *super().forward(im_shape, image, scale_factor), mask[:, 0].astype("int32")
+        rows, counts = models.RedBox()(im_shape, image, scale_factor)
+        return rows, counts, mask[:, 0].astype("int32")
 
 
-class RedCorners(models.RedBox):
+class RedCorners(paddle.nn.Layer):
     def forward(self, im_shape, image, scale_factor):
-        rows, counts = super().forward(im_shape, image, scale_factor)
+        rows, counts = models.RedBox()(im_shape, image, scale_factor)
         order = paddle.to_tensor([0, 1, 2, 3, 4, 3, 4, 5, 2, 5])
         return paddle.index_select(rows, order, 1), counts
 
@@ -278,6 +279,33 @@ def test_flow_is_in_the_files_pixels():
     Path("images/a.flo").write_bytes(Path("images/a.flo").read_bytes()[:-4])
     run = patta("evaluate", "flow", "images", "--labels", "images", *flags, status=1)
     assert "a.flo is damaged" in run.err
+
+
+class Shift(paddle.nn.Layer):
+    """The flow between two frames: how far the centre of their red pixels has moved."""
+
+    def forward(self, first, second):
+        start, end = models.Centroids()(first)[:, 0], models.Centroids()(second)[:, 0]
+        return first[:, :2] * 0 + (end - start).reshape([-1, 2, 1, 1])
+
+
+class StackedShift(paddle.nn.Layer):
+    def forward(self, both):
+        return Shift()(both[:, :3], both[:, 3:])
+
+
+@pytest.mark.parametrize(
+    ("layer", "shapes"), [(Shift, [ANY, ANY]), (StackedShift, [[None, 6, None, None]])]
+)
+def test_flow_between_two_frames(layer, shapes):
+    red_box("first/a.png")
+    write("second/a.png", np.roll(read("first/a.png"), (2, 5), (0, 1)))
+    save(layer(), "flow/model", *shapes)
+    flags = ["--after", "second", "--task", "flow", *PLAIN, "--tta", "d4"]
+    patta("predict", "flow", "first", *flags, "--overlay", "--out", "out")
+    close(cv2.readOpticalFlow("out/flow/a.flo"), np.full((40, 60, 2), [5, 2]), atol=1e-3)
+    pipeline = tta.Pipeline("flow", "d4", task="flow", after="second", **UNIT)
+    assert evaluate(pipeline, "first", "out/flow").score == pytest.approx(0, abs=1e-3)
 
 
 def test_scores_and_runs_from_python_and_the_command():
