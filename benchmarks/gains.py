@@ -69,7 +69,7 @@ class Replay:
 
     @staticmethod
     def keys(x):
-        return [image[0, 12, :8].tobytes() for image in np.asarray(x)]
+        return [image.tobytes() for image in np.asarray(x)]
 
     def __call__(self, x):
         return np.stack([self.logits[key] for key in self.keys(x)])

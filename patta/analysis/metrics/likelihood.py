@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from .rows import CONFIDENCE, DETAIL, HITS, Rows, mean, table
+from .rows import CONFIDENCE, DETAIL, HITS, PREDICTED, Rows, mean, table
 from .scorer import Scorer, Scores, Scoring, Truth
 
 TEMPERATURES = 2 ** (np.arange(-18, 19) / 3)
+# A mean of views is softer than one view, and a much better mix deserves to be sharper still.
+_SHARES = {HITS: 1, PREDICTED: 0.8, DETAIL: 0.63, CONFIDENCE: 0.3}
 _LEAST = 1e-12  # A probability of 0 would outweigh all the other images.
 
 
 class LikelihoodScorer(Scorer):
-    """A row for each image, with its likelihood at the plain model's best temperature.
+    """A row for each image, with its likelihood at four temperatures. A mix is given its best.
 
-    Merely softening the scores therefore gains nothing. A much better mix deserves sharper scores,
-    so DETAIL and CONFIDENCE hold the same at a half and a quarter of that temperature.
+    The highest is the plain model's own best, so merely softening the scores gains nothing.
     """
 
     metrics = ("likelihood",)
@@ -43,16 +44,17 @@ class LikelihoodScorer(Scorer):
         return x - x.max(1, keepdims=True)
 
     def record(self, x: Any, truth: Truth, seen: Any = None) -> Rows:
-        logits = self._logits(x)
-        own, half, quarter = (
-            _likelihoods(logits, truth, self.temperature / by) for by in (1, 2, 4)
-        )
-        return table(np.arange(len(x)), 0, own, 0, 1, half, quarter)
+        logits, rows = self._logits(x), table(np.arange(len(x)), 0, 0, 0, 1)
+        for column, share in _SHARES.items():
+            rows[:, column] = _likelihoods(logits, truth, self.temperature * share)
+        return rows
 
     def scores(self, rows: Rows) -> Scores:
-        return Scores({self.measure: max(map(mean, rows.T[[HITS, DETAIL, CONFIDENCE]]))}, {})
+        return Scores({self.measure: max(mean(rows[:, column]) for column in _SHARES)}, {})
 
 
 def _likelihoods(logits: np.ndarray, truth: Truth, temperature: float) -> np.ndarray:
-    scaled = (logits / float(temperature)).clip(min=np.log(_LEAST), dtype="float32")
-    return scaled[np.arange(len(scaled)), truth.targets] - np.log(np.exp(scaled).sum(1))
+    scaled = np.multiply(logits, 1 / temperature, dtype="float32")
+    np.maximum(scaled, np.float32(np.log(_LEAST)), out=scaled)
+    own = scaled[np.arange(len(scaled)), truth.targets]
+    return own - np.log(np.exp(scaled, out=scaled).sum(1))

@@ -23,6 +23,7 @@ from .rows import (
     DETAIL,
     HITS,
     PREDICTED,
+    WIDTH,
     Rows,
     mean,
     overlaps,
@@ -49,13 +50,16 @@ class Target:
     def counts(self, plane: int, answers: np.ndarray, seen: np.ndarray | None) -> np.ndarray:
         """For each class of one plane, the columns from HITS on."""
         (ids, places), weights = self.distinct, self.weights if seen is None else seen.ravel()
-        pairs = np.bincount((answers * len(ids) + places[plane]).ravel(), weights)
-        classes = np.arange(max(-(-len(pairs) // len(ids)), ids[-1] + 1, 2))
-        confusion = np.zeros((len(classes), len(ids)))  # By answer and target.
-        confusion.flat[: len(pairs)] = pairs
-        own, white = classes[:, None] == ids, confusion @ (ids == WHITE)
-        columns = (confusion * own).sum(1), confusion @ (ids >= 0), own @ confusion.sum(0), white
-        return np.stack([*columns, white.sum() * (classes == 1)], -1)
+        count, first = max(answers.max(), ids[-1], 1) + 1, ids.searchsorted(0)
+        pairs = np.bincount((answers * len(ids) + places[plane]).ravel(), weights, count * len(ids))
+        confusion, counts = pairs.reshape(count, -1), np.zeros((count, WIDTH))
+        classes, labelled = ids[first:], confusion[:, first:]
+        counts[classes, HITS] = labelled[classes].diagonal()
+        counts[:, PREDICTED], counts[classes, ACTUAL] = labelled.sum(1), labelled.sum(0)
+        if first and ids[first - 1] == WHITE:
+            counts[:, DETAIL] = confusion[:, first - 1]
+            counts[1, CONFIDENCE] = counts[:, DETAIL].sum()
+        return counts[:, HITS:]
 
 
 class MaskScorer(Scorer):
