@@ -21,7 +21,7 @@ from paddle.vision import ops
 from support import PADDLE_3, SegNet, close, eager, noise, save
 
 import patta as tta
-from patta.models.backends import candidates, fixed, inference, runner, sandbox
+from patta.models.backends import candidates, fixed, inference, runner
 from patta.models.backends.agreement import agree
 from patta.models.backends.settings import Settings, has_bf16
 from patta.models.files import SavedModel
@@ -90,7 +90,7 @@ def use_recipe(monkeypatch, recipe, backend="openvino"):
 @pytest.mark.parametrize("recipe", [os.abort, partial(time.sleep, 60), partial(int, "no number")])
 def test_an_engine_that_crashes_hangs_or_fails_harms_nothing(segmenter, monkeypatch, recipe):
     use_recipe(monkeypatch, recipe)
-    monkeypatch.setattr(sandbox, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(candidates, "PATIENCE_SECONDS", 1)
     with pytest.raises(ValueError, match=r'cannot run on "openvino".*(crashed or hung|no number)'):
         tta.load_model(segmenter[1], "openvino")(noise(1, 3, 8, 8))
 
@@ -194,7 +194,16 @@ def test_a_shape_that_keeps_coming_gets_its_own_engine(segmenter, monkeypatch):
         close(found, eager(net, x))
     engine = model.runner.engine
     assert [shapes[0][3] for shapes in engine.engines] == [9, 10]
-    assert engine.general not in engine.engines.values()
+
+
+def test_an_engine_that_is_slow_to_build_holds_a_call_up_once(segmenter, monkeypatch):
+    model, x = tta.load_model(segmenter[1]), noise(1, 3, 9, 8)
+    model(x)
+    for name, value in {"PAYBACK": 0, "MIN_CALLS": 1, "MIN_PATIENCE_SECONDS": 0.1}.items():
+        monkeypatch.setattr(fixed, name, value)
+    use_recipe(monkeypatch, partial(time.sleep, 600))
+    close(model(x), eager(segmenter[0], x))
+    assert not model.runner.engine.is_worth_trying
 
 
 @fast_backends

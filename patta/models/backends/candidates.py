@@ -18,6 +18,7 @@ from .sandbox import Failure
 from .settings import Settings
 from .trials import Trial
 
+PATIENCE_SECONDS = 300
 _OPENVINO = f"{__package__}.openvino.engine"
 
 
@@ -36,10 +37,11 @@ class Candidate(NamedTuple):
     def recipe(self, saved: SavedModel, shapes: Sequence[Shape]) -> Recipe:
         return _RECIPES[self.backend](saved, self.settings, shapes)
 
-    def prove(self, recipe: Recipe, trials: Sequence[Trial]) -> None:
+    def prove(self, recipe: Recipe, trials: Sequence[Trial], patience: float = 0) -> None:
         """Run the trials in the sandbox, and raise Failure unless all pass."""
+        calls, count = [trial.inputs for trial in trials], len(trials[0].expected)
         try:
-            results = sandbox.run(recipe, [x.inputs for x in trials], len(trials[0].expected))
+            results = sandbox.run(recipe, calls, count, patience or PATIENCE_SECONDS)
         finally:
             if self.settings.gpu is not None:  # Give its share of the GPU's memory back at once.
                 sandbox.close()

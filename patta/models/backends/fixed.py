@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from .trials import Shapes, Trial, noise_like, shapes_of
 # so many calls, as proving one takes two more.
 PAYBACK = 3
 MIN_CALLS = 10
+MIN_PATIENCE_SECONDS = 10
 
 KEPT_SHAPES = 8
 KEPT_BYTES = 2**29  # Each engine has a copy of the weights.
@@ -34,6 +34,7 @@ class FixedShapes:
         self.capacity = min(KEPT_SHAPES, 1 + KEPT_BYTES // (len(saved.weights) + 1))
         self.engines: OrderedDict[Shapes, Engine] = OrderedDict()
         self.calls: Counter[Shapes] = Counter()
+        self.is_worth_trying = True
 
     def __call__(self, inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
         shapes = shapes_of(inputs)
@@ -43,19 +44,24 @@ class FixedShapes:
         start = time.perf_counter()
         outputs = self.general(inputs, count)
         self.calls[shapes] += 1
-        spent = self.calls[shapes] * (time.perf_counter() - start)
-        if self.calls[shapes] >= MIN_CALLS and spent >= PAYBACK * self.cost:
-            self._fix(shapes, noise_like(self.saved.program.inputs, inputs))
+        seconds = time.perf_counter() - start
+        is_due = self.calls[shapes] >= max(MIN_CALLS, PAYBACK * self.cost / seconds)
+        if is_due and self.is_worth_trying:
+            self._fix(noise_like(self.saved.program.inputs, inputs), seconds)
         return outputs
 
-    def _fix(self, shapes: Shapes, inputs: list[np.ndarray]) -> None:
+    def _fix(self, inputs: list[np.ndarray], pass_seconds: float) -> None:
         """OpenVINO fuses other operators for a fixed shape, so the new engine is proved too."""
+        shapes = shapes_of(inputs)
         del self.calls[shapes]
-        self.engines[shapes] = self.general
-        with suppress(Failure, RuntimeError):
+        # The user's call is waiting, and some graphs take minutes to compile for a fixed shape.
+        patience = max(MIN_PATIENCE_SECONDS, 3 * (self.cost + pass_seconds))
+        try:
             trial = Trial(inputs, self.general(inputs, self.saved.program.output_count))
             recipe = self.candidate.recipe(self.saved, shapes)
-            self.candidate.prove(recipe, [trial])
+            self.candidate.prove(recipe, [trial], patience)
             self.engines[shapes] = recipe()
+        except (Failure, RuntimeError):
+            self.is_worth_trying = False
         if len(self.engines) > self.capacity:
             self.engines.popitem(last=False)

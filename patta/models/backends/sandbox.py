@@ -22,7 +22,6 @@ import numpy as np
 from .engines import Recipe, first_line
 
 IDLE_SECONDS = 20
-PATIENCE_SECONDS = 300
 
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.serve(sys.argv[1])"
 
@@ -94,10 +93,13 @@ def close() -> None:
     _sandbox.stop()
 
 
-def run(recipe: Recipe, calls: Sequence[Arrays], count: int) -> list[Arrays]:
-    """Build an engine in the sandbox, and give its first `count` outputs for each call."""
+def run(recipe: Recipe, calls: Sequence[Arrays], count: int, patience: float) -> list[Arrays]:
+    """Build an engine in the sandbox, and give its first `count` outputs for each call.
+
+    It is ended after `patience` seconds.
+    """
     try:
-        reply = _sandbox.ask((recipe, calls, count, PATIENCE_SECONDS))
+        reply = _sandbox.ask((recipe, calls, count, patience))
     except OSError as error:
         reply = f"No process could be started to try it: {error}"
     if isinstance(reply, str):
