@@ -46,7 +46,7 @@ setup(
         # toolkits install other builds of it, which this one would overwrite.
         "cpu": ["paddlepaddle>=2.6.2", "setuptools", OPENCV, OPENVINO],
         "gpu": ["paddlepaddle-gpu>=2.6.2", "setuptools", OPENCV],
-        "geo": ["rasterio>=1.4"],
+        "geo": ["affine", "rasterio>=1.4"],
         "test": [
             "nibabel",
             "rasterio>=1.4",

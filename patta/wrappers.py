@@ -326,7 +326,7 @@ class DetectionTTAWrapper(TTAWrapper):
 
     `output_boxes_key` picks one of the model's outputs, and makes the result `{key: value}`.
     Boxes of different views that overlap by more than `iou_threshold` become one, and those
-    below `min_score` are left out before that.
+    below `score_floor` are left out before that.
     `flip_pairs` are the classes that a mirror swaps.
     The other options are those of `TTAWrapper`.
     """
@@ -340,7 +340,7 @@ class DetectionTTAWrapper(TTAWrapper):
         *,
         flip_pairs: Pairs | None = None,
         iou_threshold: float = 0.55,
-        min_score: float = 0,
+        score_floor: float = 0,
         weights: Iterable[float] | None = None,
         activation: Activation = None,
         early_exit: bool | float = False,
@@ -349,7 +349,7 @@ class DetectionTTAWrapper(TTAWrapper):
         max_batch: int | None = None,
         differentiable: bool = False,
     ) -> None:
-        kind = Boxes(flip_pairs=flip_pairs, iou_threshold=iou_threshold, min_score=min_score)
+        kind = Boxes(flip_pairs=flip_pairs, iou_threshold=iou_threshold, score_floor=score_floor)
         super().__init__(
             model,
             transforms,

@@ -263,7 +263,9 @@ def test_a_mask_for_each_object_is_no_mask():
 
 def test_a_score_floor_applies_before_fusion():
     model = replay([[0, 0.8, 1, 1, 3, 3], [1, 0.1, 1, 1, 3, 3]], [0, 0.2, 1, 1, 3, 3.5])
-    close(Detect(model, tta.Add([1]), min_score=0.3)(noise(1, 1, 8, 8))[0], [[0, 0.4, 1, 1, 3, 3]])
+    close(
+        Detect(model, tta.Add([1]), score_floor=0.3)(noise(1, 1, 8, 8))[0], [[0, 0.4, 1, 1, 3, 3]]
+    )
 
 
 def test_a_mirror_makes_no_object_of_a_box_that_ends_before_it_starts():
@@ -272,3 +274,8 @@ def test_a_mirror_makes_no_object_of_a_box_that_ends_before_it_starts():
 
     wrapper = tta.DetectionTTAWrapper(model, tta.aliases.hflip_transform())
     assert len(wrapper(np.zeros((1, 3, 30, 30), "float32"))[0]) == 0
+
+
+def test_an_accelerated_detectors_inputs_are_known_by_position():
+    wrapper = Detect(tta.accelerate(WithoutImShape()), FLIP)
+    close(wrapper(noise(1, 1, 8, 16), np.float32([[2, 4]]))[0], [[1, 0.5, 1, 1, 3, 3]])

@@ -4,6 +4,7 @@ Each version of Paddle saves in its own format, so the two runs of the tests cov
 """
 
 import os
+from contextlib import suppress
 
 import pytest
 from differential import chain, compare, odd_shapes, with_statistics
@@ -29,6 +30,14 @@ def test_a_generated_chain(tmp_path, seed, backend):
     except ValueError:
         pytest.skip("Paddle cannot work out the free sides of some chains")
     compare(net, tta.load_model(prefix, backend), odd_shapes(seed, 6, 8, 50), seed)
+
+
+def test_most_chains_are_compared_on_a_fast_back_end(tmp_path):
+    backends = []
+    for seed in range(6):
+        with suppress(ValueError):
+            backends.append(tta.load_model(save(chain(seed), tmp_path / str(seed))).backend)
+    assert backends.count("openvino") >= 3
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -390,3 +390,34 @@ def test_evaluate_and_tune_take_a_pipeline():
     tuned = tta.tune(tta.Pipeline(folder, "flip"), "in")
     assert tuned.tuning.adopted
     assert all(str(x.value) == Path(x.path).parent.name for x in tuned.map("in"))
+
+
+def test_only_the_same_work_is_resumed():
+    def pipeline(model, interpolation="linear"):
+        views = tta.Scale([2], interpolation)
+        return tta.Pipeline(model, views, task="segment", mean=0, std=1)
+
+    photo("a.png")
+    net, other = paddle.nn.Conv2D(3, 2, 1), paddle.nn.Conv2D(3, 2, 1)
+    first = pipeline(net)
+    first.save("a.png", "out")
+    Path("out/results.json").write_text("a report")
+    pipeline(net).save("a.png", "out")
+    assert Path("out/results.json").read_text() == "a report"
+    for changed, part in [
+        (pipeline(other), "model"),
+        (pipeline(lambda x: net(x)), "model"),
+        (pipeline(net, "nearest"), "policy"),
+        (first.with_wrapper(first.wrapper.with_views([])), "policy"),
+    ]:
+        with pytest.raises(FileExistsError, match=f"differs in: {part}"):
+            changed.save("a.png", "out")
+    with pytest.raises(AttributeError):
+        first.merge = "max"
+
+
+def test_a_live_model_whose_classes_come_last():
+    options = {"task": "segment", "mean": 0, "std": 1, "channels_last": True}
+    pixels = photo("a.png")
+    result = tta.Pipeline(lambda x: x.transpose([0, 2, 3, 1]), "d4", **options)(pixels)
+    close(result.value, pixels.argmax(2))

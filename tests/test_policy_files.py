@@ -77,7 +77,7 @@ def test_transforms_come_back_the_same(transform, tmp_path):
         ([tta.Mask(multi_label=True, threshold=[0.2, 1], channels_last=False), None], {}),
         (tta.Keypoints(scaled=1), {}),
         ([tta.Image(channels_last=True), tta.Vectors(channels=[2, 1], unit=True)], {}),
-        ({"a": tta.Instances(min_score=0.1), "b": tta.RotatedBoxes(merge_mode="nms")}, {}),
+        ({"a": tta.Instances(score_floor=0.1), "b": tta.RotatedBoxes(merge_mode="nms")}, {}),
         (tta.Boxes(), {"merge_mode": "nms"}),
     ],
 )

@@ -326,15 +326,21 @@ tta.Pipeline(model, "hflip", task="segment", mean=0, std=1, tile=64).save("a.tif
 """
 
 
-def test_a_killed_run_leaves_no_mask_and_is_resumed():
+def test_a_killed_run_leaves_no_mask_and_no_draft_outlives_the_next():
     geotiff("a.tif", x := bands(6, 600, 20))
     environment = {**os.environ, "PYTHONPATH": str(Path(tta.__file__).parent.parent)}
     done = subprocess.run([sys.executable, "-c", KILLED], env=environment, capture_output=True)
     assert done.returncode == -signal.SIGKILL, done.stderr
     assert not list(Path("out/masks").iterdir())
-    tta.Pipeline(identity, "hflip", **SEGMENT, tile=64).save("a.tif", "out")
+    tta.Pipeline(identity, "hflip", **SEGMENT, tile=64).save("a.tif", "out", overwrite=True)
     close(read("out/masks/a.tif")[0], x.argmax(0))
     assert not list(Path("out/.patta").glob(".draft-*"))
+
+
+def test_a_restored_scene_keeps_all_its_bands():
+    geotiff("a.tif", bands(6, 40, 20))
+    tta.Pipeline(identity, "hflip", task="restore", mean=0, std=1, tile=16).save("a.tif", "out")
+    assert len(read("out/restored/a.tif")) == 6
 
 
 def test_the_command_writes_geotiffs_and_counts_tiles(monkeypatch):

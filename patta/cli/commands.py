@@ -49,7 +49,8 @@ class Printed(Failures):
 
 
 def _pipeline(model: ModelOptions, policy: str, *groups: object, **more: Any) -> api.Pipeline:
-    more["threads"] = model.threads or cores_for_each()
+    if model.backend != "jit":
+        more["threads"] = model.threads or cores_for_each()
     models = [model.model, *(model.also or ())]
     pipeline = api.Pipeline(models, policy, **{**keywords(model, *groups), **more})
     if model.device:  # Paddle's own operators, which merge the views, run on its current device.

@@ -65,6 +65,7 @@ class ModelOptions:
     config: Annotated[Optional[Path], _model("A config that is not beside the model.")] = None
     no_config: Annotated[bool, _model("Ignore the config beside the model.", "--no-config")] = False
     output_index: Annotated[Optional[int], _model("Which output to use.", min=0)] = None
+    channels_last: Annotated[bool, _model("Its maps are [B, H, W, C].", "--channels-last")] = False
     scaled: Annotated[bool, _model("Keypoints come as 0..1, not as pixels.", "--scaled")] = False
     multi_label: Annotated[bool, _model("Each class is a yes or no.", "--multi-label")] = False
     threshold: Annotated[Text, _model("For such a yes: 0.5, or one for each class.")] = None

@@ -22,7 +22,7 @@ class Boxes(Detections):
 
     The model may return one array per image, `[B, N, 6]`, or PaddleDetection's `(bbox, bbox_num)`.
     Boxes of one class and of different views that overlap by more than `iou_threshold` become one,
-    by the `merge_mode` "wbf" or "nms". Those below `min_score` are left out before that.
+    by the `merge_mode` "wbf" or "nms". Those below `score_floor` are left out before that.
     `flip_pairs` are classes that a mirror swaps.
     """
 

@@ -23,7 +23,7 @@ Item = TypeVar("Item")
 @dataclass(frozen=True, repr=False)
 class Detections(Output):
     iou_threshold: float = 0.55
-    min_score: float = 0
+    score_floor: float = 0
 
     modes = FUSIONS
     takes_function = False
@@ -31,7 +31,7 @@ class Detections(Output):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("iou_threshold", "min_score"):
+        for name in ("iou_threshold", "score_floor"):
             self._set(**{name: checks.number(name, getattr(self, name), 0, 1)})
 
     @property
@@ -89,7 +89,7 @@ class BoundDetections(Bound[Kind]):
                 f"{name} must be finite {form}, with a whole label and a score in 0..1, but one "
                 f"is {rows[real & bad][0].round(3).tolist()}."
             )
-        return real & (rows[:, 1] >= self.kind.min_score)
+        return real & (rows[:, 1] >= self.kind.score_floor)
 
     def originals(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each image's width and height without the batch's padding, and its `scale_factor`."""

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import cv2
+import numpy as np
+
 from .. import arrays
 from ..arrays import Array, sizes
 from ..functional.resample import sample
@@ -70,3 +73,21 @@ class BoundHeatmap(BoundScoreMap[Heatmap]):
         return [
             (plain - moved) / s for plain, moved, s in zip(lead, route.undo_offset(lead), strides)
         ]
+
+
+def peak_of(heatmap: np.ndarray) -> np.ndarray:
+    """The row and the column of the peak, between cells, as PaddleDetection finds it by default.
+
+    That is DARK (Zhang et al., 2020): a step of Newton's method on the smoothed map's logarithm.
+    """
+    peak = np.array(np.unravel_index(heatmap.argmax(), heatmap.shape))
+    if heatmap.max() <= 0 or (peak < 2).any() or (peak + 2 >= heatmap.shape).any():
+        return peak
+    smooth = cv2.GaussianBlur(heatmap.astype("float64"), (3, 3), 0, borderType=cv2.BORDER_CONSTANT)
+    around = smooth[tuple(slice(at - 2, at + 3) for at in peak)]
+    floor = 1e-10 * abs(smooth.max()) / heatmap.max()
+    slopes = np.array(np.gradient(np.log(around.clip(min=floor or 1e-10))))
+    curvature = np.array(np.gradient(slopes, axis=(1, 2)))[..., 2, 2]
+    if not np.linalg.det(curvature):
+        return peak
+    return peak - np.linalg.solve(curvature, slopes[:, 2, 2])

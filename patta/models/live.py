@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -207,6 +208,11 @@ class AcceleratedModel(ArrayLayer):
 
 class _Accelerated(Adapter):
     """Its graph, and so its endings, are only known once it has been called."""
+
+    def extra_names(self) -> Sequence[str]:
+        if isinstance(self.function, AcceleratedModel):
+            return Adapter(self.function.snapshot[0]).extra_names()
+        return super().extra_names()
 
     def _ended(self, output: Any) -> Any:
         if not isinstance(self.function, AcceleratedModel):  # It is being exported.

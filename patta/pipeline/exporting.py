@@ -42,7 +42,8 @@ def export_with_config(
     shape = [spec.shape[0], *((*sides, channels) if is_last else (channels, *sides))]
     # The same prefix, since a PaddleSeg config names the model's files.
     prefix = out / (first.saved.path.name if first.saved else "model")
-    saved = export(job.task.wrapper, prefix, shape, dtype=spec.dtype)
+    shapes = [shape, shape] if job.feed.reader.second else [shape]
+    saved = export(job.task.wrapper, prefix, shapes, dtype=spec.dtype)
 
     for name in toolkits.FILE_NAMES:  # An earlier model's config must not meet this one.
         (out / name).unlink(missing_ok=True)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Callable, TypeVar
@@ -15,6 +16,7 @@ from .. import arrays
 from ..engine.outcomes import Outcome
 from ..support.version import __version__
 from ..wrappers import plan_of
+from . import fingerprints
 from .feed import Chunks, Feed, Item, Reporter, batches
 from .inputs import Sample
 from .members import Member
@@ -31,7 +33,8 @@ class Job:
     members: Sequence[Member]
     task: Task
     feed: Feed
-    settings: Mapping[str, object]  # All that results depend on, but for the models.
+    settings: Mapping[str, object]  # All that results depend on, but for the wrapper.
+    unique: bytes = field(default_factory=lambda: uuid.uuid4().bytes)
 
     def stream(
         self, chunks: Chunks, finish: Callable[[Sample, Result], Made], reporter: Reporter
@@ -126,8 +129,8 @@ class Job:
 
     def fingerprint(self) -> dict[str, str]:
         """Digests of all that the command's results depend on, but for images and hardware."""
-        saved = [member.saved for member in self.members if member.saved]
         parts = {name: [repr(value).encode()] for name, value in self.settings.items()}
-        parts["model"] = [part for each in saved for part in (each.content, each.weights)]
-        digests = {name: [hashlib.sha256(x).hexdigest() for x in parts[name]] for name in parts}
-        return {"patta version": __version__, **{name: " ".join(digests[name]) for name in digests}}
+        parts["policy"] = [fingerprints.of_plan(plan_of(self.task.wrapper), self.unique)]
+        parts["model"] = [x for m in self.members for x in fingerprints.of_member(m, self.unique)]
+        digests = {name: hashlib.sha256(b"".join(parts[name])).hexdigest() for name in parts}
+        return {"patta version": __version__, **digests}

@@ -51,4 +51,7 @@ class Labelled:
                     continue
                 for item in batch:
                     parts = windows.windows(self.task, self.feed, item, advance)
-                    yield from (self._batch([part]) for part in parts)
+                    try:
+                        yield from (self._batch([part]) for part in parts)
+                    except ValueError as error:  # A damaged block. The windows before it count.
+                        self.reporter.failed(item.sample, error)

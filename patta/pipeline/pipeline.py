@@ -22,7 +22,7 @@ from ..models.loading import load_model
 from ..policies.policy import PolicyLike
 from ..support import checks
 from ..wrappers import TTAWrapper
-from . import alias_text, cropping, inputs
+from . import cropping, inputs
 from .bands import Bands
 from .feed import Feed, Raising, Reporter
 from .folders import FolderRun, Summary
@@ -36,7 +36,7 @@ from .ranks import Ranks
 from .reader import Reader, channels_taken
 from .results import Labelling, Result
 from .scene_results import ready
-from .values import MAX_PIXELS
+from .values import MAX_PIXELS, option
 from .wrapping import Wrapping, check_options, fit_members
 
 Input = Union[Location, InMemory]
@@ -77,6 +77,7 @@ class Pipeline:
         multi_label, threshold, flip_pairs, scaled, iou_threshold, value_range: As in the task's
             kind, such as `Mask`.
         score_floor: Leave out each view's boxes below this score, before they are fused.
+        channels_last: The model's maps are `[B, H, W, C]`, though its graph does not show it.
         output_index: Which of several outputs to use.
         uncertainty: Also measure how far the views disagree.
         top_k: How many classes a result draws and lists.
@@ -89,6 +90,8 @@ class Pipeline:
         max_pixels: Refuse a larger file before it is decoded.
         batch_size: The most images in a batch.
     """
+
+    __slots__ = ("_job", "_root")  # So that setting an option afterwards is an error.
 
     def __init__(
         self,
@@ -118,6 +121,7 @@ class Pipeline:
         threshold: Threshold | None = None,
         flip_pairs: Pairs | None = None,
         scaled: bool = False,
+        channels_last: bool = False,
         iou_threshold: float | None = None,
         score_floor: float | None = None,
         value_range: Sequence[float] | None = None,
@@ -141,7 +145,7 @@ class Pipeline:
         members = Members.open(model, load, config, no_config)
         wrapping = Wrapping(
             merge, activation, flip_pairs, early_exit, scaled, multi_label, threshold, output_index,
-            pad_to_multiple, iou_threshold, score_floor, value_range,
+            pad_to_multiple, iou_threshold, score_floor, value_range, channels_last or None,
         )  # fmt: skip
         overrides = Overrides(
             mean, std, resize, resize_short, crop, bgr, tile is not None, max_value
@@ -157,6 +161,8 @@ class Pipeline:
         crops = any(isinstance(step, Centre) for step in itertools.chain(*steps))
         wanted = {"uncertainty": uncertainty, "save_scores": save_scores, "rle": rle}
         check_options(task_type, {"tile": tile, "crop": crops, **wanted})
+        if tile is None and overlap != 0.25:
+            raise ValueError(f"{option('overlap')} is that of tiles, so it needs {option('tile')}.")
         steps = cropping.leave_to_views(wrapper, transforms, steps) if crop is None else steps
         tiling = None if tile is None else Tiling.of(as_size("tile", tile), overlap, None)
         has_extras = bool(extras or reader.second)
@@ -172,9 +178,7 @@ class Pipeline:
             **wanted,
         )
         feed = Feed(preprocessing, layout, extras, reader, checks.whole("batch_size", batch_size))
-        is_file = alias_text.is_file(transforms)
         settings = {
-            "policy": Path(str(transforms)).read_bytes() if is_file else transforms,
             "options": (task_type.name, wrapping, tiling, any_size, precision),
             "config": [(m.config.pad_to_multiple, m.config.kind_options) for m in members],
             "preprocessing": (steps, taken, reader.after),

@@ -36,7 +36,7 @@ def gdal() -> Iterator[None]:
     if not has_rasterio():
         raise ValueError(
             "It is a GeoTIFF, or a TIFF whose bands or numbers are not those of a picture. Those "
-            'are read through rasterio: pip install "patta[geo]"'
+            "are read through rasterio: pip install rasterio, or the extra geo"
         )
     import rasterio
 

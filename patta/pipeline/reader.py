@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..arrays import sizes
+from ..models.live import AcceleratedModel
 from ..support import checks
 from . import tiffs
 from .bands import Bands
@@ -25,7 +26,9 @@ def _second_input(member: Member, extras: Sequence[str]) -> str | None:
     """The name of the input for a second image, if the model needs one."""
     names = [spec.name for spec in member.specs]
     if not names:
-        function = getattr(member.model, "network", member.model)
+        is_accelerated = isinstance(member.model, AcceleratedModel)
+        function = member.model.snapshot[0] if is_accelerated else member.model  # type: ignore[union-attr]
+        function = getattr(function, "network", function)
         found = inspect.signature(getattr(function, "forward", function)).parameters.values()
         names = [
             x.name for x in found if x.default is x.empty and x.kind is x.POSITIONAL_OR_KEYWORD

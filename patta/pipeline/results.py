@@ -167,6 +167,11 @@ class Task(Generic[Reader]):
             files[f"scores/{stem}.npy"] = as_npy(result.scores)
         return rows, files
 
+    def rows_naming(self, path: str, result: Result) -> list[Row]:
+        """The table's rows, with `path` in place of each file that `written` would make."""
+        rows, own = self.written(result, "")
+        return [{key: path if x in own else x for key, x in row.items()} for row in rows]
+
     def written(self, result: Result, stem: str) -> tuple[list[Row], dict[str, bytes]]:
         """The rows for the command's table, and the content of each file by its path."""
         return self.rows(result), {}

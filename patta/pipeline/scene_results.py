@@ -172,6 +172,4 @@ def write_in(
     files.update(dict.fromkeys(paths.values()))
     if task.rle or not task.kind.is_map:
         return result.rows(), files
-    # The table has the columns that it has for a picture, with this file in place of those.
-    rows, own = task.written(run.form, stem)
-    return [{k: paths["value"] if x in own else x for k, x in row.items()} for row in rows], files
+    return task.rows_naming(paths["value"], run.form), files

@@ -101,7 +101,8 @@ class Store:
     def begin(self, overwrite: bool) -> None:
         """The manifest changes last, so a kill here cannot leave old results under new settings."""
         journals = list(self.state.glob("*.jsonl")) if overwrite else []
-        for path in (*self.tables.values(), *journals, *self.state.glob(".draft-*")):
+        tables = [self.tables[form] for form in (self.tables if overwrite else TABLE_FORMATS)]
+        for path in (*tables, *journals, *self.state.glob(".draft-*")):
             path.unlink(missing_ok=True)
         for path in self._pictures() if overwrite else ():
             shutil.rmtree(path)

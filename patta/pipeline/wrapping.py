@@ -47,6 +47,7 @@ class Wrapping(NamedTuple):
     iou_threshold: float | None
     score_floor: float | None
     value_range: Sequence[float] | None
+    channels_last: bool | None
 
     def build(
         self,
@@ -95,9 +96,9 @@ class Wrapping(NamedTuple):
         if task is None:
             raise ValueError(f"Say what the model does with {option('task')}: {', '.join(TASKS)}.")
         check_options(task, given)
-        if self.score_floor is not None:
-            given["min_score"] = checks.number("score_floor", self.score_floor, 0, 1)
         of_kind = {field.name for field in fields(task.kind_type)}
+        if self.channels_last and "channels_last" not in of_kind:
+            raise ValueError(f"{option('channels_last')} does not apply to the task {task.name}.")
         kind = task.kind_type(**{key: x for key, x in given.items() if key in of_kind})
         is_text = isinstance(transforms, str)
         wrapper = TTAWrapper(

@@ -46,7 +46,7 @@ class Output(Part):
     scaled: Switch = None
     pixel_centers: Switch = None
     iou_threshold: Optional[float] = None
-    min_score: Optional[float] = None
+    score_floor: Optional[float] = None
     channels: Optional[list[int]] = None
     unit: Optional[bool] = None
     value_range: Optional[list[float]] = None

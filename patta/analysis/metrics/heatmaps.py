@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...kinds.heatmap import peak_of
 from .keypoints import KeypointScorer
 from .scorer import Truth
 
 
 class HeatmapScorer(KeypointScorer):
     def _located(self, x: np.ndarray, truth: Truth) -> tuple[np.ndarray, int]:
-        cells = np.stack(np.unravel_index(x.reshape(*x.shape[:2], -1).argmax(-1), x.shape[2:]), -1)
+        cells = np.array([list(map(peak_of, maps)) for maps in x])
         centre = 0 if truth.bound.kind.shift else 0.5
         return ((cells + centre) * np.divide(truth.size, x.shape[2:]))[..., ::-1], 1

@@ -39,6 +39,9 @@ class MapTask(Task[BoundMap[Any]]):
         path = f"{self.folder}/{stem}{self.suffix}"
         return [{"result": path}], {path: self.content(result)}
 
+    def rows_naming(self, path: str, result: Result) -> list[Row]:
+        return [{"result": path}]
+
     def content(self, result: Result) -> bytes:
         raise NotImplementedError
 
