@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import identity, noise
+from cli_support import photo
+from support import SegNet, identity, noise, save
 
 import patta as tta
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
 # These need weights from the network. .ci/run runs them.
 DOWNLOADING = ("photograph", "random_views", "resnet18", "weighted_views")
 EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem not in DOWNLOADING]
@@ -65,6 +66,10 @@ def test_the_support_table_is_current():
 def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+    if page.parent == ROOT:  # A README starts from the reader's own export and photograph.
+        save(SegNet(), "exported_model/model")
+        Path("exported_model/deploy.yaml").write_text("Deploy: {transforms: [{type: Normalize}]}")
+        photo("photo.jpg")
     text = page.read_text("utf-8")
     script = tmp_path / "page.py"
     script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), "utf-8")
