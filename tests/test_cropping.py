@@ -112,3 +112,12 @@ def test_members_with_different_crops_share_only_what_needs_no_more():
     assert tta.Pipeline(["8", "6"], "hflip")(photo("a.png")).scores.shape == (3,)
     with pytest.raises(ValueError, match="differ in their centre crops"):
         tta.Pipeline(["8", "6"], "ten_crop")
+
+
+def test_tune_leaves_out_the_whole_image_for_a_model_of_the_crops_size():
+    save(models.LeftColour(), "model/model", [None, 3, 8, 8])
+    configured(8, "model/inference.yml")
+    for index in range(6):
+        photo(f"images/{index % 3}/{index}.png", seed=index)
+    tuned = tta.tune(tta.Pipeline("model", "candidate"), "images", progress=False)
+    assert "plain" in tuned.tuning.left_out

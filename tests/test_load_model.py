@@ -229,6 +229,7 @@ def test_bf16_is_close_but_not_equal(saved):
     [
         ({"backend": "onnx"}, "backend"),
         ({"device": "gpu:99"}, "GPU"),
+        *([] if paddle.is_compiled_with_cuda() else [({"device": "gpu"}, "0 GPU")]),
         ({"device": "cpu", "precision": "fp16"}, "needs a GPU"),
         ({"threads": 0}, "threads"),
         ({"backend": "jit", "threads": 2}, "do not apply"),

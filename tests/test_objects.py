@@ -241,3 +241,8 @@ def test_solov2_as_paddle_3_saves_it():
     (found,) = wrapper(np.zeros((1, 3, 8, 10), "float32"))
     assert found.boxes.tolist() == [[4, 0.5, 3, 2, 7, 5]]
     assert np.array_equal(found.masks, masks)
+
+
+def test_a_rotated_box_without_area_overlaps_nothing():
+    box, dot = corners((20, 20), (20, 20), 0).reshape(1, 8), np.float64([[20, 12] * 4])
+    close(polygons.overlaps(np.r_[box, dot], np.r_[dot, box]), [0, 0])

@@ -53,6 +53,8 @@ class Judge:
             gain.score < gain.baseline or not self._is_proven(mixes)
         ):
             mix = search.plain
+            if limit.budget < search.cost(mix):  # An ensemble then exits early, which has a price.
+                gain = self._gain([mix] * FOLDS, limit)
         # A lower limit is shown if it is the first to reach its mix.
         lower = {found[-1]: (x, found[:-1]) for x, found in zip(limits[-2::-1], choices[-2::-1])}
         options = [
@@ -81,7 +83,7 @@ class Judge:
             folds=FOLDS,
             candidates=len(search.costs),
             left_out={view.name: reason for view, reason in recording.left_out.items()},
-            adopted=mix != search.plain,
+            adopted=mix != search.plain or spending.threshold is not None,
             views=chosen.views,
             members=chosen.members,
             early_exit=spending.threshold,

@@ -70,7 +70,9 @@ def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     first, second = first - first[:1], second - first[:1] + (1e-7 + 1.618e-7j)
     shared = _integral(first, *_span_within(first, second))
     shared += _integral(second, *_span_within(second, first))
-    return shared / (_integral(first, 0, 1) + _integral(second, 0, 1) - shared + 1e-12)
+    areas = np.stack([_integral(first, 0, 1), _integral(second, 0, 1)])
+    shared = np.minimum(shared, areas.min(0))  # Sides of no length cut nothing off the other box.
+    return shared / (areas.sum(0) - shared + 1e-12)
 
 
 def _outline(rows: np.ndarray) -> np.ndarray:

@@ -70,9 +70,13 @@ def _cut(recipe: Recipe, crops: FiveCrops) -> Recipe:
             else (t, value)
             for t, value in recipe
         )
-    zoomed = [(Zoom([value]) if isinstance(t, Scale) else t, value) for t, value in recipe]
+    zoomed = as_zooms(recipe)
     end = next((i for i, (t, _) in enumerate(zoomed) if isinstance(t, Resize)), len(zoomed))
     return (*zoomed[:end], (crops, "centre"), *zoomed[end:])
+
+
+def as_zooms(recipe: Recipe) -> Recipe:
+    return tuple((Zoom([value]) if isinstance(t, Scale) else t, value) for t, value in recipe)
 
 
 def without_crop(config: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,9 @@ FOLDER = "geojson"
 
 
 def can_locate(place: Place) -> bool:
-    return bool(place.crs and (place.transform or place.gcps))
+    """A local frame, such as a building site's, has no place on the globe."""
+    is_on_earth = place.crs and (place.crs.is_geographic or place.crs.is_projected)
+    return bool(is_on_earth and (place.transform or place.gcps))
 
 
 def features(rows: np.ndarray, task: Task, place: Place) -> bytes:

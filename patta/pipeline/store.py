@@ -33,7 +33,7 @@ def check_target(
 ) -> None:
     """Refuse a file to write before the work for it is done."""
     if path.suffix.lower() not in suffixes or path.is_dir():
-        raise ValueError(f"--out must be a {' or '.join(suffixes)} file, not {path}.")
+        raise ValueError(f"{path} must be a {' or '.join(suffixes)} file.")
     if not path.exists():
         return
     if any(given and os.path.exists(given) and path.samefile(given) for given in inputs):

@@ -17,12 +17,13 @@ from ..models.interface import ModelLike
 from ..policies.policy import PolicyLike, Recipe, Views
 from ..storing.policy_files import load_policy
 from ..support import checks
-from ..transforms import Resize, Scale, Zoom
+from ..transforms import Resize, Scale
 from ..views.geometry import Crop
 from ..views.routes import View
 from ..views.steps import Step
 from ..wrappers import TTAWrapper, plan_of
 from . import alias_text
+from .cropping import as_zooms
 from .images import Location
 from .members import Layout, Members, Overrides
 from .prepared import Prepared
@@ -132,6 +133,9 @@ def _from_file(
         raise ValueError(f"{path} must be for one output, of a task among {', '.join(TASKS)}.")
     if said not in (None, *tasks):
         raise ValueError(f"{path} is for the task {tasks[0].name}, not {said and said.name}.")
+    if said is None and tasks[1:] and kind.is_map:  # They would write different files.
+        names = ", ".join(task.name for task in tasks)
+        raise ValueError(f"{path} suits several tasks. Say which with {option('task')}: {names}.")
     return wrapper, said or tasks[0]
 
 
@@ -156,7 +160,10 @@ def fit_members(
         models.append(model if is_ready else Prepared(model, () if shared else own))
     if len(models) > 1 or models[0] is not members.each[0].model:
         wrapper.model = Ensemble(models, weights=members.weights) if models[1:] else models[0]
-    is_shown = shared and not tiling and any(not x.view.steps for x in plan_of(wrapper).looks)
+    # Beside a crop, the whole image is only a candidate, which `tune` leaves out if it cannot run.
+    views = [look.view for look in plan_of(wrapper).looks]
+    is_shown = shared and not tiling and View() in views
+    is_shown = is_shown and not any(view.has(Crop) for view in views)
     layout = layouts[0] if is_shown else layouts[0]._replace(size=(None, None))
     return View(shared, "preprocessing"), layout
 
@@ -167,7 +174,7 @@ def _zoom_in_place_of_scales(wrapper: TTAWrapper) -> None:
     def zoomed(recipe: Recipe) -> Recipe:
         if any(isinstance(t, Resize) for t, _ in recipe) or Views([recipe]).views[0].has(Crop):
             return recipe
-        return tuple((Zoom([value]) if isinstance(t, Scale) else t, value) for t, value in recipe)
+        return as_zooms(recipe)
 
     recipes = wrapper.transforms.recipes
     if any(isinstance(transform, Scale) for recipe in recipes for transform, _ in recipe):

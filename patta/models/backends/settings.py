@@ -51,8 +51,9 @@ def _gpu_of(device: str) -> int | None:
     if device == "cpu":
         return None
     named = paddle.get_device() if device == "gpu" else device
-    gpu = int(named[4:]) if named.startswith("gpu:") else paddle.distributed.ParallelEnv().device_id
     count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    selected = paddle.distributed.ParallelEnv().device_id if count else 0
+    gpu = int(named[4:]) if named.startswith("gpu:") else selected
     if gpu >= count:
         raise ValueError(f"device={device!r} is not there: this Paddle sees {count} GPU(s).")
     return gpu
