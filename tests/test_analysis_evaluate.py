@@ -171,7 +171,7 @@ def test_pck_counts_visible_points_within_the_threshold():
     targets[2:, 0, 1] += 1.9
     targets[:3, 1] = 99, 99, 0
     scaled = tta.KeypointsTTAWrapper(lambda x: brightest(x) / [20, 10], FLIPS, scaled=True)
-    heatmap = tta.TTAWrapper(lambda x: x, FLIPS, tta.Heatmap())
+    heatmap = tta.TTAWrapper(lambda x: x == x.max([2, 3], keepdim=True), FLIPS, tta.Heatmap())
     pixels = tta.KeypointsTTAWrapper(brightest, FLIPS)
     for wrapper, unit in ((pixels, 1), (heatmap, 1), (scaled, [20, 10, 1])):
         report = tta.evaluate(wrapper, [(images, targets / unit)], pck_threshold=0.1)

@@ -239,7 +239,7 @@ def test_nothing_of_the_users_is_overwritten(saved):
     [
         ("FirstOrFifth", [], "model"),
         ("Channels", ["--tta", "d4"], "policy"),
-        ("Channels", ["--merge", "max"], "options"),
+        ("Channels", ["--merge", "max"], "options, policy"),
         ("Channels", ["--bgr"], "preprocessing"),
     ],
 )

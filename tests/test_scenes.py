@@ -280,7 +280,7 @@ def test_without_the_extra(monkeypatch):
     close(pipeline("plain.tif").value, x.argmax(0))
     tifffile.imwrite("many.tif", bands(), planarconfig="separate")
     for path in ("many.tif", geotiff("a.tif", x)):
-        with pytest.raises(ValueError, match=r"patta\[geo\]"):
+        with pytest.raises(ValueError, match="the extra geo"):
             pipeline(path)
 
 

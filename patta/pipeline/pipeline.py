@@ -36,7 +36,7 @@ from .ranks import Ranks
 from .reader import Reader, channels_taken
 from .results import Labelling, Result
 from .scene_results import ready
-from .values import MAX_PIXELS, option
+from .values import MAX_PIXELS
 from .wrapping import Wrapping, check_options, fit_members
 
 Input = Union[Location, InMemory]
@@ -161,8 +161,6 @@ class Pipeline:
         crops = any(isinstance(step, Centre) for step in itertools.chain(*steps))
         wanted = {"uncertainty": uncertainty, "save_scores": save_scores, "rle": rle}
         check_options(task_type, {"tile": tile, "crop": crops, **wanted})
-        if tile is None and overlap != 0.25:
-            raise ValueError(f"{option('overlap')} is that of tiles, so it needs {option('tile')}.")
         steps = cropping.leave_to_views(wrapper, transforms, steps) if crop is None else steps
         tiling = None if tile is None else Tiling.of(as_size("tile", tile), overlap, None)
         has_extras = bool(extras or reader.second)
