@@ -36,11 +36,16 @@ def block(before, after, stride=1, dilation=1):
 class Net(nn.Layer):
     """A light encoder and decoder, which leaves little time to hide other work behind."""
 
-    def __init__(self):
+    def __init__(self, width):
         super().__init__()
-        self.fine = nn.Sequential(block(BANDS, 16, 2), block(16, 32, 2), block(32, 32))
-        self.coarse = nn.Sequential(block(32, 64, 2), block(64, 64, 1, 2), block(64, 64, 1, 4))
-        self.head = nn.Sequential(block(96, 32), nn.Conv2D(32, CLASSES, 1))
+        small, middle, large = 16 * width, 32 * width, 64 * width
+        self.fine = nn.Sequential(
+            block(BANDS, small, 2), block(small, middle, 2), block(middle, middle)
+        )
+        self.coarse = nn.Sequential(
+            block(middle, large, 2), block(large, large, 1, 2), block(large, large, 1, 4)
+        )
+        self.head = nn.Sequential(block(middle + large, middle), nn.Conv2D(middle, CLASSES, 1))
 
     def forward(self, x):
         fine = self.fine(x)
@@ -49,10 +54,10 @@ class Net(nn.Layer):
         return F.interpolate(logits, scale_factor=4, mode="bilinear")
 
 
-def make(folder):
+def make(folder, width=1, *sides):
     """Random weights, and scenes of smooth ground under a few bits of noise."""
     paddle.seed(0)
-    net, spec = Net(), paddle.static.InputSpec([None, BANDS, None, None])
+    net, spec = Net(int(width)), paddle.static.InputSpec([None, BANDS, None, None])
     net.eval()
     paddle.jit.save(net, str(folder / "model/model"), [spec])
     rng = np.random.default_rng(0)
@@ -60,7 +65,7 @@ def make(folder):
     patch = (ground + rng.uniform(0, 16, (BANDS, SMALL, SMALL))).astype("uint16")
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)}
     form = {"tiled": True, "compress": "deflate", "predictor": 2, "zlevel": 1, "bigtiff": "yes"}
-    for side in (SMALL, LARGE):
+    for side in map(int, sides or (SMALL, LARGE)):
         with rasterio.open(
             folder / f"{side}.tif", "w", "GTiff", side, side, BANDS, dtype="uint16", **place, **form
         ) as file:
@@ -127,6 +132,7 @@ def paddleseg(folder):
 
 
 PARTS = ["make", "same", f"scene {SMALL} 10", f"scene {LARGE}", "paddleseg"]
+PARTS += [f"make 2 {SMALL}", f"scene {SMALL} 5"]  # A model of twice the width.
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

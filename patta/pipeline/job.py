@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Callable, TypeVar
@@ -118,7 +118,12 @@ class Job:
                 break
         else:
             return None
-        scores = self._outcome([item]).value
+        image, extras = self.feed.arguments([item])
+        plan = plan_of(self.task.wrapper)
+        # One view tells, and a pool may hold others that the model cannot take.
+        scores = (
+            replace(plan, views=plan.views[:1], weights=[1]).outcomes(image, (), extras)[0].value
+        )
         return max(scores.shape[-1], 2) if arrays.is_float(scores) else None
 
     @property

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,20 +15,35 @@ from .settings import Settings
 
 FIRST_GPU_MEGABYTES = 256  # Paddle takes more as it needs it.
 
+_FIRST_PROCESS = os.getpid()
+
+
+def _has_lost_its_threads() -> bool:
+    """Importing scikit-learn stops OpenMP from starting again after a fork, so it would hang."""
+    restarts = os.environ.get("KMP_INIT_AT_FORK", "true").lower() != "false"
+    return os.getpid() != _FIRST_PROCESS and not restarts
+
 
 class Inference:
     """Without `tuned`, it runs Paddle's plain operators one by one, as the Layer itself did."""
 
     def __init__(self, saved: SavedModel, settings: Settings, tuned: bool) -> None:
         self.names = [spec.name for spec in saved.program.inputs]
+        self.saved, self.tuned = saved, tuned
+        self._open(replace(settings, threads=1) if _has_lost_its_threads() else settings)
+
+    def _open(self, settings: Settings) -> None:
+        saved, self.settings = self.saved, settings
         with saved.on_disk() as prefix:
             weights = prefix + WEIGHTS_SUFFIX if saved.weights else ""
             config = paddle.inference.Config(prefix + saved.path.suffix, weights)
-            configure(config, saved, settings, tuned)
+            configure(config, saved, settings, self.tuned)
             self.predictor = paddle.inference.create_predictor(config)
 
     def __call__(self, inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
         """Through the handles, as `Predictor.run(tensors)` crashes or reuses its buffers."""
+        if self.settings.threads > 1 and _has_lost_its_threads():
+            self._open(replace(self.settings, threads=1))
         for name, x in zip(self.names, inputs):
             handle = self.predictor.get_input_handle(name)
             handle.reshape(list(x.shape))
