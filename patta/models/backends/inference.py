@@ -16,6 +16,7 @@ from .settings import Settings
 FIRST_GPU_MEGABYTES = 256  # Paddle takes more as it needs it.
 
 _FIRST_PROCESS = os.getpid()
+_inherited: list[object] = []  # A parent's predictors. Freeing one in a fork aborts the process.
 
 
 def _has_lost_its_threads() -> bool:
@@ -43,6 +44,7 @@ class Inference:
     def __call__(self, inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
         """Through the handles, as `Predictor.run(tensors)` crashes or reuses its buffers."""
         if self.settings.threads > 1 and _has_lost_its_threads():
+            _inherited.append(self.predictor)
             self._open(replace(self.settings, threads=1))
         for name, x in zip(self.names, inputs):
             handle = self.predictor.get_input_handle(name)
