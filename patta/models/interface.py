@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Callable, NamedTuple, Union
 
@@ -69,9 +70,6 @@ class ArrayLayer(Native):
     """A layer that reads NumPy arrays as they are, never writes to them, and has no gradients."""
 
     on_gpu = False
-
-    def _interface(self) -> Model:
-        return Adapter(self, on_gpu=self.on_gpu, on_runtime=True)
 
     def as_layer(self) -> paddle.nn.Layer:
         """The same model on Paddle's own operators."""
@@ -143,9 +141,7 @@ class Adapter(Model):
         extras = {key: self._argument(value, call) for key, value in call.extras.items()}
         args = [value for key, value in extras.items() if isinstance(key, int)]
         named = {key: value for key, value in extras.items() if isinstance(key, str)}
-        if self.on_runtime:
-            return self._ended(self._called(image, args, named, call.as_dict))
-        with evaluating(self.function):
+        with nullcontext() if self.on_runtime else evaluating(self.function):
             return self._ended(self._called(image, args, named, call.as_dict))
 
     def _argument(self, value: object, call: Call) -> object:

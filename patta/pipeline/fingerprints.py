@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..engine.plan import Plan
 from ..models.interface import ArrayLayer, adapt
 from ..models.layers import layers_of
 from .members import Member
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    """Part by part, as joining them would copy all of a model's weights."""
+    found = hashlib.sha256()
+    for part in parts:
+        found.update(part)
+    return found.hexdigest()
 
 
 def of_plan(plan: Plan, unique: bytes) -> bytes:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from typing import Callable, TypeVar
 
 from .. import arrays
 from ..engine.outcomes import Outcome
+from ..engine.plan import Plan
 from ..support.version import __version__
 from ..wrappers import plan_of
 from . import fingerprints
@@ -97,7 +97,7 @@ class Job:
     def _answered(self, batch: list[Item], reporter: Reporter) -> list[tuple[Item, Outcome, int]]:
         """A batch that fails is tried image by image, so that only those at fault are left out."""
         try:
-            outcome = self._outcome(batch)
+            outcome = self._outcome(batch, plan_of(self.task.wrapper), self.task.uncertainty)
         except ValueError as error:
             if len(batch) > 1:
                 return [found for item in batch for found in self._answered([item], reporter)]
@@ -105,9 +105,9 @@ class Job:
             return []
         return [(item, outcome, row) for row, item in enumerate(batch)]
 
-    def _outcome(self, batch: Sequence[Item]) -> Outcome:
+    def _outcome(self, batch: Sequence[Item], plan: Plan, measured: bool = False) -> Outcome:
         image, extras = self.feed.arguments(batch)
-        (found,) = plan_of(self.task.wrapper).outcomes(image, (), extras, self.task.uncertainty)
+        (found,) = plan.outcomes(image, (), extras, measured)
         return Outcome._make(arrays.to_numpy(x) if arrays.is_array(x) else x for x in found)
 
     def count_classes(self, samples: Sequence[Sample]) -> int | None:
@@ -118,12 +118,9 @@ class Job:
                 break
         else:
             return None
-        image, extras = self.feed.arguments([item])
         plan = plan_of(self.task.wrapper)
         # One view tells, and a pool may hold others that the model cannot take.
-        scores = (
-            replace(plan, views=plan.views[:1], weights=[1]).outcomes(image, (), extras)[0].value
-        )
+        scores = self._outcome([item], replace(plan, views=plan.views[:1], weights=[1])).value
         return max(scores.shape[-1], 2) if arrays.is_float(scores) else None
 
     @property
@@ -134,8 +131,9 @@ class Job:
 
     def fingerprint(self) -> dict[str, str]:
         """Digests of all that the command's results depend on, but for images and hardware."""
+        parts: dict[str, Iterable[bytes]]
         parts = {name: [repr(value).encode()] for name, value in self.settings.items()}
         parts["policy"] = [fingerprints.of_plan(plan_of(self.task.wrapper), self.unique)]
-        parts["model"] = [x for m in self.members for x in fingerprints.of_member(m, self.unique)]
-        digests = {name: hashlib.sha256(b"".join(parts[name])).hexdigest() for name in parts}
+        parts["model"] = (x for m in self.members for x in fingerprints.of_member(m, self.unique))
+        digests = {name: fingerprints.digest(parts[name]) for name in parts}
         return {"patta version": __version__, **digests}
