@@ -14,6 +14,7 @@ from ..engine.ensemble import Ensemble
 from ..models.files import SavedModel
 from ..models.interface import ModelLike, adapt
 from ..models.specs import InputSpec
+from ..storing.policy_files import chosen_among
 from ..support import checks
 from ..views.steps import Step
 from . import toolkits
@@ -146,6 +147,17 @@ class Members:
 
     def __iter__(self) -> Iterator[Member]:
         return iter(self.each)
+
+    @property
+    def model(self) -> ModelLike:
+        first, *others = models = [member.model for member in self]
+        return Ensemble(models, weights=self.weights) if others else first
+
+    def chosen_by(self, policy: Location) -> Members:
+        """Without those that `tune` left out when it made a policy file."""
+        places = chosen_among(policy, [member.model for member in self])
+        weights = self.weights and [self.weights[i] for i in places]
+        return Members([self.each[i] for i in places], weights)
 
     def agreed(self, field: str) -> Any:
         """What the configs say, of those that say anything."""

@@ -22,7 +22,7 @@ from ..models.loading import load_model
 from ..policies.policy import PolicyLike
 from ..support import checks
 from ..wrappers import TTAWrapper
-from . import cropping, inputs
+from . import alias_text, cropping, inputs
 from .bands import Bands
 from .feed import Feed, Raising, Reporter
 from .folders import FolderRun, Summary
@@ -143,6 +143,8 @@ class Pipeline:
         runtime: dict[str, Any] = {"device": device, "threads": threads, "precision": precision}
         load = partial(load_model, backend=backend, check_shape=not any_size, **runtime)
         members = Members.open(model, load, config, no_config)
+        if alias_text.is_file(transforms):
+            members = members.chosen_by(cast(Location, transforms))
         wrapping = Wrapping(
             merge, activation, flip_pairs, early_exit, scaled, multi_label, threshold, output_index,
             pad_to_multiple, iou_threshold, score_floor, value_range, channels_last or None,

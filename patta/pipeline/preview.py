@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from .. import arrays
-from ..storing.policy_files import load_policy
+from ..storing.policy_files import load_views
 from . import alias_text, pictures
 from .images import read_image
 from .preprocessing import Normalize
@@ -19,10 +19,7 @@ MOST_VIEWS = 100
 
 
 def contact_sheet(image: Path, policy: str, normalize: Normalize, max_pixels: int) -> np.ndarray:
-    if alias_text.is_file(policy):
-        views = load_policy(policy, lambda x: x).transforms
-    else:
-        views = alias_text.of_aliases(policy)
+    views = load_views(policy) if alias_text.is_file(policy) else alias_text.of_aliases(policy)
     if len(views) > MOST_VIEWS:
         raise ValueError(f"A sheet holds {MOST_VIEWS} views, but this policy has {len(views)}.")
     factor, offset = normalize.terms(3)

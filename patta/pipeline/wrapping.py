@@ -57,9 +57,9 @@ class Wrapping(NamedTuple):
         name: str | None,
         overrides: Overrides,
     ) -> tuple[TTAWrapper, type[Task]]:
-        """A wrapper of the first member. What the configs say holds under any policy."""
+        """A wrapper of the bare models. What the configs say holds under any policy."""
         first, is_file = members.each[0], alias_text.is_file(transforms)
-        wrapper, task = self._as_given(first.model, transforms, name or members.agreed("task"))
+        wrapper, task = self._as_given(members.model, transforms, name or members.agreed("task"))
         multiples = (member.config.pad_to_multiple for member in members)
         wrapper.pad_to_multiple = math.lcm(wrapper.pad_to_multiple, *multiples)
         limits = [wrapper.max_batch, *(member.config.max_batch for member in members)]

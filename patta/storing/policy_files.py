@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import transforms
+from ..engine.ensemble import Ensemble
 from ..kinds.boxes import Boxes
 from ..kinds.heatmap import Heatmap
 from ..kinds.image import Image
@@ -30,6 +31,7 @@ from ..support.atomic import write_text
 from ..transforms import FiveCrops
 from ..transforms.builtin import Switch
 from ..wrappers import TTAWrapper, plan_of
+from . import members
 
 if TYPE_CHECKING:  # Pydantic is slow to import.
     from . import policy_schema as schema
@@ -81,6 +83,10 @@ def save_policy(wrapper: TTAWrapper, path: str | os.PathLike[str]) -> None:
         name: getattr(plan, name) for name in ("early_exit", "pad_to_multiple", "max_batch")
     }
     head |= {name: x for name, x in settings.items() if x is not None}
+    if isinstance(wrapper.model, Ensemble) and (
+        wrapper.tuning or isinstance(wrapper.model, members.Chosen)
+    ):
+        head["members"] = list(map(members.mark_of, wrapper.model.models))
     views = [
         {"weight": weight, "steps": [_step_entry(t, x) for t, x in recipe if t.steps(x)]}
         for recipe, weight in zip(as_policy(wrapper.transforms).recipes, plan.weights)
@@ -123,21 +129,35 @@ def _step_entry(transform: Any, value: Any) -> dict[str, Any]:
 
 
 def load_policy(path: str | os.PathLike[str], model: ModelLike) -> TTAWrapper:
-    """The saved wrapper, around `model`."""
+    """The saved wrapper, around `model`, or around those of its members that `tune` chose."""
     if isinstance(model, (str, os.PathLike)):
         raise TypeError(f"load_policy takes a path and then a callable model, not {model!r}.")
-    with _blaming(f"Cannot load the policy {os.fspath(path)}"):
-        policy = _parsed(Path(path).read_bytes())
+    with _opened(path) as policy:
+        model = members.narrowed(model, policy.members)
         outputs = _outputs(policy)
-        views = Views(
-            [_choice(step, f"views[{i}].steps[{j}]") for j, step in enumerate(view.steps)]
-            for i, view in enumerate(policy.views)
-        )
         weights = [view.weight for view in policy.views]
         settings = {name: getattr(policy, name) for name in _SETTINGS}
         settings |= _unused(policy, Outputs.of(outputs).kinds)
         weighted = any(weight != 1 for weight in weights)
+        views = _views(policy)
         return TTAWrapper(model, views, outputs, weights=weights if weighted else None, **settings)
+
+
+def load_views(path: str | os.PathLike[str]) -> Views:
+    with _opened(path) as policy:
+        return _views(policy)
+
+
+def chosen_among(path: str | os.PathLike[str], models: Sequence[ModelLike]) -> list[int]:
+    """The places of the models that a policy file is for."""
+    with _opened(path) as policy:
+        return members.places_of(policy.members, models)
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[schema.Policy]:
+    with _blaming(f"Cannot load the policy {os.fspath(path)}"):
+        yield _parsed(Path(path).read_bytes())
 
 
 def _unused(policy: schema.Policy, kinds: Sequence[Output]) -> dict[str, str | None]:
@@ -194,6 +214,13 @@ def _outputs(policy: schema.Policy) -> Kinds:
         return kinds.get(None, kinds)
     listed = [kinds.get(position) for position in range(max(max(kinds) + 1, policy.length))]
     return tuple(listed) if policy.returns == "tuple" else listed
+
+
+def _views(policy: schema.Policy) -> Views:
+    return Views(
+        [_choice(step, f"views[{i}].steps[{j}]") for j, step in enumerate(view.steps)]
+        for i, view in enumerate(policy.views)
+    )
 
 
 def _choice(step: schema.Step, place: str) -> Choice:

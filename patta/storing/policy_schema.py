@@ -63,4 +63,5 @@ class Policy(Part):
     pad_to_multiple: int = 1
     data_format: str = "NCHW"
     max_batch: Optional[int] = None
+    members: Optional[list[Optional[str]]] = Field(None, min_length=1)  # As `tune` chose them.
     views: list[View] = Field(min_length=1)
