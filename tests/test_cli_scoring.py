@@ -1,9 +1,7 @@
-"""`patta evaluate`, `tune` and `demo`, two ranks, and the commands in the docs."""
+"""`patta evaluate` and `tune`, and two ranks."""
 
 import json
 import os
-import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -13,7 +11,7 @@ import cli_support as models
 import numpy as np
 import pytest
 import yaml
-from cli_support import PLAIN, contents, patta, photo, read, table, write
+from cli_support import PLAIN, contents, patta, photo, table, write
 from PIL import Image
 from support import SegNet, close, save
 
@@ -210,23 +208,3 @@ def test_two_ranks_give_what_one_process_gives():
     assert len(list(Path("two/.patta").glob("*.jsonl"))) == 2
     assert contents("one") == contents("two")
     assert without_times("one.json") == without_times("two.json")
-
-
-def test_the_commands_in_the_docs_run_on_the_demo():
-    page = (Path(__file__).parent.parent / "docs/command-line.md").read_text("utf-8")
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("\\\n", "")
-    commands = [shlex.split(line, comments=True) for line in blocks.splitlines()]
-    assert commands[0] == ["patta", "demo", "--out", "demo"]
-    printed = [patta(*command[1:]).out for command in commands if command]
-
-    # The demo's score is the one that its files give, by a count of our own.
-    patta("predict", "demo/model", "demo/images", "--tta", "d4", "--out", "check")
-    found, truth = (
-        np.stack([read(path) for path in sorted(Path(folder).iterdir())])
-        for folder in ("check/masks", "demo/labels")
-    )
-    classes = [(found == label, truth == label) for label in range(4)]
-    score = np.mean([(a & b).sum() / (a | b).sum() for a, b in classes])
-    assert score > 0.6
-    assert any(abs(float(x) - 100 * score) < 0.02 for x in re.findall(r"\d+\.\d+", printed[0]))
-    assert "not empty" in patta("demo", "--out", "demo", status=1).err

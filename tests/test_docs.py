@@ -4,11 +4,13 @@ import doctest
 import importlib
 import re
 import runpy
+import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from cli_support import photo
+from cli_support import patta, photo, read
 from support import SegNet, identity, noise, save
 
 import patta as tta
@@ -18,6 +20,8 @@ PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
 # These need weights from the network. .ci/run runs them.
 DOWNLOADING = ("photograph", "random_views", "resnet18", "weighted_views")
 EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem not in DOWNLOADING]
+# Python, and the block of what it prints if one comes straight after it.
+CODE = re.compile(r"```python\n(.*?)```(?:\n\n```(?:text|json)\n(.*?)```)?", re.DOTALL)
 TABLE = re.compile(r"(?<=<!-- support -->\n).*(?=<!-- /support -->)", re.DOTALL)
 
 ARGUMENTS = {
@@ -50,30 +54,79 @@ def support_table():
         "Instances": (tta.Instances(), lambda x: [([], [])]),
         "RotatedBoxes": (tta.RotatedBoxes(), lambda x: [[]]),
     }
-    rows = [["Transform", *columns, "Volumes"], ["---"] * (len(columns) + 2)]
+    groups = {}
     for name in tta.transforms.__all__:
-        found = [any(works(name, *pair, rank) for rank in (2, 3)) for pair in columns.values()]
-        found.append(works(name, *columns["Mask"], 3))
-        rows.append([f"`{name}`", *("yes" if ok else "no" for ok in found)])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+        refused = [
+            f"`{kind}`"
+            for kind, pair in columns.items()
+            if not any(works(name, *pair, rank) for rank in (2, 3))
+        ]
+        refused += [] if works(name, *columns["Mask"], 3) else ["volumes"]
+        if refused:
+            groups.setdefault(", ".join(refused), []).append(f"`{name}`")
+    rows = (f"| {', '.join(names)} | {refused} |\n" for refused, names in groups.items())
+    return "| Transform | Does not work with |\n|---|---|\n" + "".join(rows)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The folder that `patta demo` leaves, and what it prints."""
+    folder = tmp_path_factory.mktemp("docs") / "demo"
+    return folder, patta("demo", "--out", folder).out
+
+
+def test_the_demos_score_is_that_of_its_files(demo, tmp_path):
+    folder, printed = demo
+    patta("predict", folder / "model", folder / "images", "--tta", "d4", "--out", tmp_path)
+    found, truth = (
+        np.stack([read(path) for path in sorted(masks.iterdir())])
+        for masks in (tmp_path / "masks", folder / "labels")
+    )
+    classes = [(found == label, truth == label) for label in range(4)]
+    score = np.mean([(a & b).sum() / (a | b).sum() for a, b in classes])
+    assert score > 0.6
+    assert any(abs(float(x) - 100 * score) < 0.02 for x in re.findall(r"\d+\.\d+", printed))
+    assert "not empty" in patta("demo", "--out", folder, status=1).err
+
+
+def test_the_commands_in_the_docs_run_on_the_demo(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/command-line.md").read_text("utf-8")
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("\\\n", "")
+    first, *others = map(shlex.split, blocks.splitlines())
+    assert first == ["patta", "demo", "--out", "demo"]
+    shutil.copytree(demo[0], "demo")
+    for command in others:
+        patta(*command[1:])
+        assert Path(command[command.index("--out") + 1]).exists()
 
 
 def test_the_support_table_is_current():
     assert TABLE.search((ROOT / "docs/transforms.md").read_text("utf-8"))[0] == support_table()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_a_pages_code_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     if page.parent == ROOT:  # A README starts from the reader's own export and photograph.
         save(SegNet(), "exported_model/model")
         Path("exported_model/deploy.yaml").write_text("Deploy: {transforms: [{type: Normalize}]}")
         photo("photo.jpg")
-    text = page.read_text("utf-8")
+    blocks = CODE.findall(page.read_text("utf-8"))
+    if any('"demo/' in code for code, _ in blocks):
+        shutil.copytree(request.getfixturevalue("demo")[0], "demo")
     script = tmp_path / "page.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), "utf-8")
+    script.write_text("\n".join(code for code, _ in blocks), "utf-8")
     runpy.run_path(str(script))
+    printed = capsys.readouterr().out
+    for _, shown in blocks:
+        assert shown in printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_a_pages_links_lead_somewhere(page):
+    text = page.read_text("utf-8")
     for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", text):
         target = page.parent / file if file else page
         assert target.exists()
