@@ -7,6 +7,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
+from benchmarks.vit import ViT
 from examples.resnet18 import resnet18
 from patta.arrays.compat import paddle
 
@@ -21,7 +22,7 @@ def resnet50():
     return model
 
 
-MODELS = {"resnet18": resnet18, "resnet50": resnet50}
+MODELS = {"resnet18": resnet18, "resnet50": resnet50, "vit": ViT}
 
 
 def ten_crops_on_openvino(model):

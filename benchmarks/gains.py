@@ -32,8 +32,8 @@ def corner(x):
 
 
 @cache
-def photographs(folder):
-    return datasets.imagenet(folder)
+def photographs(folder, step):
+    return datasets.imagenet(folder, step)
 
 
 @cache
@@ -43,11 +43,11 @@ def accelerated(name):
 
 def logits_of(name, view, options):
     """The model sees each view of each photograph once."""
-    file = options.cache / f"{name} {view.view.name}.npy"
+    file = options.cache / f"every-{options.step}" / f"{name} {view.view.name}.npy"
     if not file.exists():
         wrapper = tta.ClassificationTTAWrapper(accelerated(name), tta.Views([view]))
-        found = [wrapper(x).numpy() for x, _ in batches(*photographs(options.data))]
-        options.cache.mkdir(parents=True, exist_ok=True)
+        found = [wrapper(x).numpy() for x, _ in batches(*photographs(options.data, options.step))]
+        file.parent.mkdir(parents=True, exist_ok=True)
         np.save(file, np.concatenate(found))
     return np.load(file)
 
@@ -59,7 +59,7 @@ class Replay:
     """
 
     def __init__(self, name, aliases, options):
-        self.labels = datasets.imagenet_files(options.data)[1]
+        self.labels = datasets.imagenet_files(options.data, options.step)[1]
         self.images = np.random.default_rng(0).random((len(self.labels), 1, 32, 32), "float32")
         self.logits = {}
         for alias in aliases:
@@ -135,7 +135,7 @@ def budget_time(options):
     views = [real[view.name] for view in small.transforms.views]
     settings = {"weights": small.weights, "early_exit": small.early_exit}
     tuned = tta.ClassificationTTAWrapper(accelerated("resnet18"), views, **settings)
-    images = photographs(options.data)[0][unseen[:96]]
+    images = photographs(options.data, options.step)[0][unseen[:96]]
     by_hand = classifiers.ten_crops_on_openvino(classifiers.MODELS["resnet18"]())
     ours, theirs = fastest(
         lambda: [tuned(x) for x in np.split(images, 12)],
@@ -217,6 +217,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", choices=parts)
+    parser.add_argument("--step", type=int, default=1, help="2 takes every second photograph")
     parser.add_argument("--splits", type=int, default=25)
     parser.add_argument(
         "--models", nargs="+", choices=classifiers.MODELS, default=classifiers.MODELS
