@@ -156,7 +156,8 @@ def argmax(x: Array, axis: int) -> Array:
     # NumPy's own transposes the whole array first, at five times the cost.
     x = contiguous(x)
     rank = along(np.arange(count, 0, -1, dtype="uint8"), axis, x.ndim)
-    return (count - largest((x == largest(x, axis)) * rank, axis)).astype("int64") % count
+    ranks = (x == largest(x, axis)).view("uint8") * rank
+    return (count - ranks.max(axis, keepdims=True, initial=1)).astype("int64")
 
 
 def softmax(x: Array, axis: int) -> Array:
