@@ -16,6 +16,7 @@ from ..engine.loop import Engine
 from ..kinds.kind import Bound, Key
 from ..merging.merge import takes_weights
 from ..policies.policy import Recipe, Views, as_policy
+from ..storing.members import Chosen
 from ..transforms import FiveCrops, Resize
 from ..views.geometry import Crop
 from ..views.routes import Undone, View
@@ -62,10 +63,10 @@ class Subject:
             weights=None if set(weights.values()) == {1} else weights.values(),
             early_exit=False if early_exit is None else early_exit,
         )
-        if list(members) != self.members:
+        if self.can_drop_members:
             ensemble = cast(Ensemble, wrapper.model)
             models, shares = ensemble.models, ensemble.weights
-            wrapper.model = Ensemble(
+            wrapper.model = Chosen(
                 [models[i] for i in members], weights=shares and [shares[i] for i in members]
             )
         return wrapper
