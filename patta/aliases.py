@@ -6,8 +6,6 @@ from collections.abc import Iterable
 
 from .policies.policy import Compose, OneOf, Views
 from .transforms import (
-    AdjustBrightness,
-    AdjustContrast,
     DepthFlip,
     FiveCrops,
     GaussianBlur,
@@ -70,16 +68,17 @@ def wide_crop_transform(crop_height: int | None = None, crop_width: int | None =
 
 
 def candidate_transform(crop_height: int | None = None, crop_width: int | None = None) -> Views:
-    """A pool for `tune`: other scales and mild changes of framing and tone, each also mirrored.
+    """A pool for `tune`: other scales and mild changes of framing, each also mirrored.
 
     With a crop's size, the centre crop is the plain view, and the whole image is a candidate too.
+    It has no change of tone, whose gain holds only under the light that it was tuned in.
     """
-    tones = [AdjustContrast([0.8, 1.2]), GaussianBlur([3])]
+    blur = GaussianBlur([3])
     if crop_height is None and crop_width is None:
         shifts = Translate([(0.03, 0.03), (-0.03, -0.03)])
-        others = [Zoom([0.9, 1.1, 1.2]), shifts, AdjustBrightness([0.8, 1.2]), VerticalFlip()]
-        return Compose([HorizontalFlip(), OneOf([Scale([0.75, 1.25], "linear"), *others, *tones])])
+        others = [Zoom([0.9, 1.1, 1.2]), shifts, VerticalFlip(), blur]
+        return Compose([HorizontalFlip(), OneOf([Scale([0.75, 1.25], "linear"), *others])])
     *corners, centre = Compose([FiveCrops(crop_height, crop_width)])
-    centred = Compose([OneOf([Zoom([0.875, 1.15]), *tones]), Views([centre])])
+    centred = Compose([OneOf([Zoom([0.875, 1.15]), blur]), Views([centre])])
     whole = Compose([Scale([0.75, 1.125, 1.25], "linear")])
     return Compose([HorizontalFlip(), Views([*centred, *corners, *whole])])
