@@ -68,6 +68,19 @@ def test_a_lucky_choice_is_not_taken_for_a_gain():
     assert abs(np.mean([one.score for one in found]) - 0.5) < 0.04
 
 
+def test_a_named_cost_is_spent_on_a_gain_that_few_images_cannot_prove():
+    adopted = np.zeros(3, int)
+    for seed in range(12):
+        equal, worse = ([corners([0.5, x, x, x], 25, seed)] for x in (0.6, 9))
+        adopted += [
+            tta.tune(classifier(), equal).tuning.adopted,
+            tta.tune(classifier(), equal, max_cost=4).tuning.adopted,
+            tta.tune(classifier(), worse, max_cost=4).tuning.adopted,
+        ]
+    assert adopted[0] + 3 <= adopted[1]
+    assert adopted[2] == 0
+
+
 def test_one_class_can_be_favoured():
     images, labels = corners([0.6, 0.6, 0.6, 0.6])
     images[:, 2, 1, 1] += 3

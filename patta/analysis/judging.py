@@ -20,7 +20,7 @@ from .search import Limit, Mix, Search
 
 FOLDS = 5
 CONFIDENCE = 0.99  # Of the verdict, as in `evaluate`.
-EVIDENCE = 0.9  # A search is trusted if this interval of its held-out gain lies above zero.
+EVIDENCE = 0.9  # Of the intervals that decide whether a choice is adopted.
 LADDER = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # The lower limits that are tried as well.
 
 
@@ -49,9 +49,7 @@ class Judge:
         choices = search.choose(limits, [*self.subsets, self.everything])
         *mixes, mix = choices[-1]
         gain = self._gain(mixes, limit)
-        if search.fits(search.plain, limit) and (
-            gain.score < gain.baseline or not self._is_proven(mixes)
-        ):
+        if search.fits(search.plain, limit) and not self._is_worth_adopting(mixes, limit):
             mix = search.plain
             if limit.budget < search.cost(mix):  # An ensemble then exits early, which has a price.
                 gain = self._gain([mix] * FOLDS, limit)
@@ -107,20 +105,29 @@ class Judge:
         """Each image's rows, from the search that did not see it."""
         return np.concatenate([x[~seen[images_of(x)]] for x, seen in zip(results, self.subsets)])
 
-    def _is_proven(self, mixes: Sequence[Mix]) -> bool:
+    def _is_worth_adopting(self, mixes: Sequence[Mix], limit: Limit) -> bool:
+        """Within a cost that the user has named, the better bet will do. Other costs need proof.
+
+        A few hundred images often cannot prove a real gain of a point, which would then be lost.
+        """
         plain, scorer = self.search.plain, self.search.smooth_scorer
         rows = self.search.rows([plain, *mixes], scorer)
         held_out = self._held_out([rows[mix] for mix in mixes])
         evidence = gains.compare(scorer, rows[plain], held_out, self.groups, EVIDENCE)
-        return evidence.verdict == "helps"
+        gain = self._gain(mixes, limit, EVIDENCE)
+        if limit == Limit():
+            return evidence.verdict == "helps" and gain.score >= gain.baseline
+        return evidence.score > evidence.baseline and gain.verdict != "hurts"
 
-    def _gain(self, mixes: Sequence[Mix], limit: Limit) -> gains.Gain:
+    def _gain(
+        self, mixes: Sequence[Mix], limit: Limit, confidence: float = CONFIDENCE
+    ) -> gains.Gain:
         if limit.budget == math.inf:
             results = list(map(self.search.rows(mixes, self.scorer).__getitem__, mixes))
         else:
             results = [self._exited(mix, limit, seen) for mix, seen in zip(mixes, self.subsets)]
         return gains.compare(
-            self.scorer, self.plain, self._held_out(results), self.groups, CONFIDENCE
+            self.scorer, self.plain, self._held_out(results), self.groups, confidence
         )
 
     def _replay(self, mix: Mix, batch: Recorded) -> tuple[np.ndarray, Stages]:
