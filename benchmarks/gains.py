@@ -77,6 +77,9 @@ class Replay:
     def wrapper(self, alias, **settings):
         return tta.ClassificationTTAWrapper(self, alias(28, 28), **settings)
 
+    def halves(self, seed):
+        return np.split(np.random.default_rng(seed).permutation(len(self.labels)), 2)
+
     def data(self, rows=None):
         return batches(self.images, self.labels, rows, 250)
 
@@ -101,7 +104,7 @@ def imagenet(options):
     limits = {"max_cost=3": {"max_cost": 3}, "budget=1.5": {"budget": 1.5}}
     lines = {name: [] for name in (*fixed, *limits)}
     for seed in range(options.splits):
-        seen, unseen = np.split(np.random.default_rng(seed).permutation(len(replay.labels)), 2)
+        seen, unseen = replay.halves(seed)
         wrappers = [replay.wrapper(alias) for alias in fixed.values()]
         wrappers += [tta.tune(pool, replay.data(seen), **limit) for limit in limits.values()]
         for found, wrapper in zip(lines.values(), wrappers):
@@ -126,25 +129,41 @@ def fastest(*jobs, turns=3):
     return seconds.min(0)
 
 
+def call_on_each(function, inputs):
+    return [function(x) for x in inputs]
+
+
 def budget_time(options):
-    """The first split's policy for budget=1.5, with the real model, against a loop by hand."""
+    """Each split's policy for budget=1.5, on the real model and unseen images, against a loop."""
     replay = Replay("resnet18", [tta.aliases.candidate_transform], options)
-    seen, unseen = np.split(np.random.default_rng(0).permutation(len(replay.labels)), 2)
-    small = tta.tune(replay.wrapper(tta.aliases.candidate_transform), replay.data(seen), budget=1.5)
+    pool = replay.wrapper(tta.aliases.candidate_transform)
     real = {view.view.name: view for view in tta.aliases.candidate_transform(224, 224)}
-    views = [real[view.name] for view in small.transforms.views]
-    settings = {"weights": small.weights, "early_exit": small.early_exit}
-    tuned = tta.ClassificationTTAWrapper(accelerated("resnet18"), views, **settings)
-    images = photographs(options.data, options.step)[0][unseen[:96]]
     by_hand = classifiers.ten_crops_on_openvino(classifiers.MODELS["resnet18"]())
-    ours, theirs = fastest(
-        lambda: [tuned(x) for x in np.split(images, 12)],
-        lambda: list(map(by_hand, images)),
-        turns=2,
+    lines = []
+    for seed in range(options.splits):
+        seen, unseen = replay.halves(seed)
+        small, rows = tta.tune(pool, replay.data(seen), budget=1.5), unseen[:96]
+        views = [real[view.name] for view in small.transforms.views]
+        tuned = tta.ClassificationTTAWrapper(
+            accelerated("resnet18"), views, weights=small.weights, early_exit=small.early_exit
+        )
+        images = photographs(options.data, options.step)[0][rows]
+        seconds = fastest(
+            partial(call_on_each, by_hand, images[:12]),
+            partial(call_on_each, tuned, np.split(images, 12)),
+            partial(call_on_each, tuned, images[:, None]),
+            turns=2,
+        )
+        lines.append(
+            [*(1000 * seconds / [12, 96, 96]), tta.evaluate(small, replay.data(rows)).cost]
+        )
+        print(f"  split {seed}:", *(f"{x:.2f}" for x in lines[-1]), small.tuning.views, flush=True)
+    theirs, batched, single, cost = np.mean(lines, 0)
+    print(
+        f"Ten crops by hand take {theirs:.0f} ms an image. budget=1.5 costs {cost:.2f}, and takes"
     )
-    cost = tta.evaluate(small, replay.data(unseen[:96])).cost
-    print(f"budget=1.5 chose {small.tuning.views}, which cost {cost:.2f} on {len(images)} images")
-    print(f"{ours:.2f} s, against {theirs:.2f} s for ten crops by hand: {theirs / ours:.1f}x")
+    for name, ours in {"in batches of 8": batched, "one by one": single}.items():
+        print(f"  {ours:.1f} ms {name}: {theirs / ours:.1f}x faster")
 
 
 def segmenter(options, policy):
@@ -162,11 +181,21 @@ def camvid(options):
     for name, policy in policies.items():
         report = tta.evaluate(segmenter(options, policy), batches(images, masks))
         print(f"CamVid, {name}: {summary(report)}", flush=True)
-    for name, pool in {"D4": policies["D4"], "the pool": tta.aliases.candidate_transform()}.items():
-        tuned = tta.tune(segmenter(options, pool), batches(images[:50], masks[:50]))
-        report = tta.evaluate(tuned, batches(images[50:], masks[50:]))
-        print(f"CamVid, tuned from {name} on 50 frames, on the rest: {summary(report)}")
-        print(" ", tuned.tuning.views, flush=True)
+    pool = tta.aliases.candidate_transform()
+    tones = tta.OneOf([tta.AdjustBrightness([0.8, 1.2]), tta.AdjustContrast([0.8, 1.2])])
+    settings = {
+        "D4": (policies["D4"], {}),
+        "the pool": (pool, {}),
+        "the pool, max_cost=3": (pool, {"max_cost": 3}),
+        "the pool and tones": (pool, {"candidates": tones}),
+    }
+    first, last = np.split(np.arange(len(images)), [50])
+    for name, (policy, more) in settings.items():
+        for seen, unseen in ((first, last), (last, first)):
+            tuned = tta.tune(segmenter(options, policy), batches(images, masks, seen), **more)
+            report = tta.evaluate(tuned, batches(images, masks, unseen))
+            print(f"CamVid, {name}, tuned on frames {seen[0]} to {seen[-1]}: {summary(report)}")
+            print(" ", tuned.tuning.views, flush=True)
 
 
 def overheads(options):
@@ -189,7 +218,7 @@ def overheads(options):
 def false_alarms(options):
     """Two settings in which the expected gain is zero or less."""
     for setting in ("noise around one prediction", "random labels"):
-        claims = np.zeros(3, int)
+        claims = np.zeros(4, int)
         for seed in range(RUNS):
             rng = np.random.default_rng(seed)
             labels = rng.integers(5, size=500)
@@ -203,10 +232,13 @@ def false_alarms(options):
             wrapper = tta.ClassificationTTAWrapper(corner, flips)
             tuning = tta.tune(wrapper, [(images, labels)]).tuning
             verdict = tta.evaluate(wrapper, [(images, labels)]).verdict
-            claims += [verdict == "helps", tuning.verdict == "helps", tuning.adopted]
+            limited = tta.tune(wrapper, [(images, labels)], max_cost=3).tuning
+            helps = "helps" in (tuning.verdict, limited.verdict)
+            claims += [verdict == "helps", helps, tuning.adopted, limited.adopted]
         print(
             f"Of {RUNS} runs with {setting}: evaluate says 'helps' in {claims[0]}, tune says so "
-            f"in {claims[1]} and leaves the plain model in {claims[2]}",
+            f"in {claims[1]} and leaves the plain model in {claims[2]}, "
+            f"or in {claims[3]} with max_cost=3",
             flush=True,
         )
 

@@ -56,6 +56,8 @@ class ViT(paddle.nn.Layer):
         for block in range(BLOCKS):
             name = f"vit.encoder.layer.{block}"
             x = x + self.attention(self.norm(x, f"{name}.layernorm_before"), f"{name}.attention")
-            wide = self.linear(self.norm(x, f"{name}.layernorm_after"), f"{name}.intermediate.dense")
+            wide = self.linear(
+                self.norm(x, f"{name}.layernorm_after"), f"{name}.intermediate.dense"
+            )
             x = x + self.linear(F.gelu(wide), f"{name}.output.dense")
         return self.linear(self.norm(x, "vit.layernorm")[:, 0], "classifier")
