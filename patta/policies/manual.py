@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,19 +12,19 @@ from ..arrays.sizes import Size
 from ..kinds.keypoints import Keypoints
 from ..kinds.kind import Answer, Context, Output, Value
 from ..kinds.label import Label
+from ..kinds.maps import BoundMap
 from ..kinds.mask import Mask
 from ..merging.merge import Merge, MergeMode, check_mode, check_weights
 from ..merging.scores import Classes
 from ..support import checks
 from ..views.geometry import Crop, Rescale, Warp
-from ..views.routes import Route, View
+from ..views.routes import WHOLLY_SEEN, Route, View
+from .coverage import COVERAGES
 
 Canvases = dict[Size, list[Size]]  # The sizes of a loop's undone maps, by the image's size.
 Choice = tuple[Any, Any]  # A transform, and one of its values.
 
 _ANY_SIDE = 10**9  # Stands in for an unknown side, so large that whole pixels do not show.
-# The coverage of each undone output that is alive, by its id. Paddle 2's take no attributes.
-_COVERAGES: dict[int, Array] = {}
 _MASK, _LABEL, _POINTS = Mask(), Label(), Keypoints(scaled=True)
 
 
@@ -56,7 +55,7 @@ class Transformer:
         """Parts that the view did not see are zero, and a `Merger` gives them no vote."""
         if not self.view.moves and not self.view.opaque and isinstance(mask, paddle.Tensor):
             self._place(mask, size)  # The other views of the loop learn the model's stride.
-            return mask
+            return COVERAGES.attach(mask, None)
         return self.deaugment(mask, _MASK, size=size)
 
     def deaugment_label(self, label: Array) -> paddle.Tensor:
@@ -78,12 +77,17 @@ class Transformer:
         undone, seen = bound.undo(x, route)
         if not arrays.is_array(undone):
             return bound.finish(undone)
+        if isinstance(bound, BoundMap) and (earlier := COVERAGES.attached(output)) is not None:
+            # A chain of hooks, or a loop inside a loop, undoes a mask that holds fill already.
+            earlier = bound.arrange(earlier.astype("float32"), Answer(earlier), None)
+            kept = route.undo_dense(earlier, tuple(undone.shape[2:])).value > WHOLLY_SEEN
+            seen = kept if seen is None else kept & seen
         if seen is None:
-            return arrays.hand_back(bound.finish(undone), output)
+            return COVERAGES.attach(arrays.hand_back(bound.finish(undone), output), None)
+        if kind.is_map:
+            COVERAGES.note_gap(self.view.name, seen)
         result = arrays.hand_back(bound.finish(arrays.where(seen, undone, 0)), output)
-        _COVERAGES[id(result)] = bound.finish(seen)
-        weakref.finalize(result, _COVERAGES.pop, id(result))
-        return result
+        return COVERAGES.attach(result, bound.finish(seen))
 
     def coverage(self, mask: Array = None, *, size: Size | None = None) -> paddle.Tensor:
         """`[1, 1, H, W]`: 1 where the view saw the image, else 0.
@@ -155,22 +159,39 @@ class Merger:
         self._count = 0
 
     def append(self, x: Array, *, coverage: Array = None) -> None:
-        """`x` gets no vote where `coverage` is 0. A mask that was just undone brings its own."""
+        """`x` gets no vote where `coverage` is 0, and a vote everywhere if that is True.
+
+        An undone mask brings its own coverage. One that was changed since has to be given it.
+        """
         if self.weights is not None and self._count == len(self.weights):
             raise ValueError(
                 f"The Merger has {len(self.weights)} weights, but got one more output."
             )
         value, seen = arrays.borrow(x, "The output"), None
-        coverage = _COVERAGES.get(id(x)) if coverage is None else coverage
+        coverage = COVERAGES.of(x) if coverage is None else coverage
         if self.type == "vote":
             self._merge.classes.activate(value)  # A single channel is a yes or no.
-        if coverage is not None:
-            seen = arrays.beside(arrays.borrow(coverage, "coverage").astype("float32") > 0, value)
-            seen = seen[:, 0] if seen.ndim > value.ndim else seen
+        if coverage is not None and coverage is not True:
+            seen = _as_seen(coverage, value)
+            COVERAGES.stop_waiting()
         if weight := 1 if self.weights is None else self.weights[self._count]:
             self._merge.add(value, weight, seen)
         self._count += 1
 
     @property
     def result(self) -> paddle.Tensor:
-        return arrays.tensor(self._merge.result())
+        return COVERAGES.attach(arrays.tensor(self._merge.result()), None)
+
+
+def _as_seen(coverage: Array, x: Array) -> Array:
+    seen = arrays.beside(arrays.borrow(coverage, "coverage").astype("float32") > 0, x)
+    while seen.ndim > x.ndim and seen.shape[0] == 1:
+        seen = seen[0]
+    seen = seen[:, 0] if seen.ndim > x.ndim else seen
+    fits = all(own in (1, side) for own, side in zip(seen.shape[::-1], x.shape[::-1]))
+    if not fits and not arrays.tracing():
+        raise ValueError(
+            f"coverage is {list(coverage.shape)}, but the output is {list(x.shape)}. For a model "
+            "with a stride, pass the model's output to transformer.coverage."
+        )
+    return seen

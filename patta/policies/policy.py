@@ -11,6 +11,7 @@ import numpy as np
 
 from ..support import checks
 from ..views.routes import View
+from .coverage import COVERAGES
 from .custom import BaseTransform
 from .manual import Canvases, Choice, Transformer
 
@@ -41,6 +42,7 @@ class Views:
         return len(self.views)
 
     def __iter__(self) -> Iterator[Transformer]:
+        COVERAGES.stop_waiting()
         canvases: Canvases = {}
         return (Transformer(*pair, canvases) for pair in zip(self.views, self.recipes))
 
