@@ -275,3 +275,8 @@ def test_code_in_a_models_notes_is_never_run(folder, tmp_path):
     (folder / "model.pdiparams.info").write_bytes(pickle.dumps(Touch()))
     assert tta.load_model(folder, "jit")(paddle.ones([1, 3, 8, 8])).shape[1] == 4
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_layer_in_place_of_a_path_points_to_accelerate():
+    with pytest.raises(TypeError, match=r"not SegNet\..*accelerate"):
+        tta.load_model(SegNet())

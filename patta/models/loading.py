@@ -38,6 +38,11 @@ def load_model(
         output_names: The keys of the dict that the model returned before it was saved.
         check_shape: False lets a model that was saved for one size take others.
     """
+    if not isinstance(path, (str, os.PathLike)):
+        hint = " For a live Layer, use accelerate(layer)." if callable(path) else ""
+        raise TypeError(
+            f"load_model needs the path of a saved model, not {type(path).__name__}.{hint}"
+        )
     checks.choice("backend", backend, ("auto", "openvino", "inference", "jit"))
     if backend == "jit" and (device, threads, precision) != (None, None, "fp32"):
         raise ValueError('device, threads and precision do not apply to backend="jit".')
