@@ -294,3 +294,11 @@ def test_coverage_travels_with_an_undone_mask():
 def test_a_hook_refuses_a_keyword_that_it_does_not_know():
     with pytest.raises(ValueError, match="Did you mean 'angle'"):
         tta.Rotate90([90]).apply_aug_image(noise(1, 1, 2, 3), angles=90)
+
+
+def test_a_masked_image_is_refused_unless_nothing_is_masked():
+    x = noise(1, 2, 5, 7)
+    for model in (Segment(positional, FLIP), tta.Tiled(positional, 4)):
+        with pytest.raises(ValueError, match="masked array"):
+            model(np.ma.masked_less(x, 0.5))
+        close(model(np.ma.masked_less(x, -1)), model(x))

@@ -111,6 +111,11 @@ class Call:
         if as_dict:
             kwargs = {name: value for name, value in image.items() if name != "image"}
             image = image["image"]
+        if np.ma.isMaskedArray(image) and np.ma.is_masked(image):
+            raise ValueError(
+                "The image is a masked array, but a model would read its masked pixels too. Pass "
+                "image.filled(value), or use Pipeline, which takes them for no data."
+            )
         x = arrays.borrow(image, "The image")
         if x.ndim not in (4, 5) or 0 in x.shape:
             raise ValueError(
