@@ -36,6 +36,15 @@ class Look(NamedTuple):
     def slots(self) -> list[Slot]:
         return [(self.member, place) for place in self.places]
 
+    def view_for(self, model: Model) -> View:
+        """The view, after any preprocessing of the model's own."""
+        steps = (*model.before, *self.view.steps)
+        return replace(self.view, steps=steps) if model.before else self.view
+
+    def size_for(self, model: Model, size: Size) -> Size:
+        """What the model gets of an image of this size."""
+        return self.view_for(model).predict(size).trail[-1]
+
 
 def plan_looks(
     views: Sequence[View],

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .. import arrays
@@ -13,7 +12,7 @@ from ..kinds.kind import Answer, Bound, Context, Value
 from ..kinds.outputs import Outputs
 from ..models.calls import Call, Shown
 from ..models.interface import Model
-from ..views.routes import Route, Undone, View
+from ..views.routes import Route, Undone
 from .looks import Look, batch_limit, check_fit
 
 
@@ -70,7 +69,7 @@ class Engine:
         if call.extras and any(look.view.moves for look in looks):
             call.refuse_unmarked_maps()
         for group in self._groups(call, looks):
-            views = [call.show(self._view(look)) for look in group]
+            views = [call.show(look.view_for(self.members[look.member])) for look in group]
             routes = [shown.route for shown in views]
             results = self._predict(group[0].member, call, views)
             del views
@@ -82,16 +81,12 @@ class Engine:
                     yield Reading(look, route, [x[rows] for x in results])
             del results
 
-    def _view(self, look: Look) -> View:
-        before = self.members[look.member].before
-        return replace(look.view, steps=(*before, *look.view.steps)) if before else look.view
-
     def _groups(self, call: Call, looks: Sequence[Look]) -> Iterator[list[Look]]:
         """The looks that share a model call: those of one member, and of one known size."""
         by_member: dict[int, dict[Size | None, list[Look]]] = {}
         for look in looks:
             unknown = arrays.tracing() or look.view.opaque
-            size = None if unknown else self._view(look).predict(call.size).trail[-1]
+            size = None if unknown else look.size_for(self.members[look.member], call.size)
             by_member.setdefault(look.member, {}).setdefault(size, []).append(look)
         for member, by_size in by_member.items():
             check_fit(self.members[member], call, by_size)

@@ -23,6 +23,18 @@ class Outcome(NamedTuple):
     entropy: Array = None
     agreement: Array = None
     views_used: np.ndarray | None = None
+    total: Array = 1  # What a probability of 1 comes to. In a sum, that differs by pixel.
+
+    @classmethod
+    def of(cls, bound: Bound[Any], merge: Any) -> Outcome:
+        value = merge.result()
+        is_sum = bound.kind.merge_mode == "sum" and not arrays.tracing()
+        return cls(bound, value, total=merge.tally.total(value) if is_sum else 1)
+
+    @property
+    def mean(self) -> Value:
+        """The value on the scale of one view, on which a threshold has its meaning."""
+        return self.value / self.total if self.bound.kind.merge_mode == "sum" else self.value
 
     @property
     def layers(self) -> dict[str, Value]:

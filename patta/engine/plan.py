@@ -173,7 +173,7 @@ class Plan(Composite):
                 values = [x if x is None else finish(x) for x, finish in zip(measures, finishes)]
                 return engine.outputs.arrange([arrays.tensor(x, call.source) for x in values])
 
-            bounds, _, std, entropy, agreement, used = zip(*outcomes)
+            bounds, _, std, entropy, agreement, used, _ = zip(*outcomes)
             return Prediction(
                 engine.outputs.arrange([outcome.returned(call.source) for outcome in outcomes]),
                 arranged(std, [bound.finish for bound in bounds]),
@@ -215,12 +215,12 @@ class Plan(Composite):
             del x
             exited = self.early_exit is not None and outputs[0].seen is not None
             used += arrays.to_numpy(outputs[0].seen).ravel() if exited else 1
-        outcomes = [Outcome(bound, merge.result()) for bound, merge in zip(engine.bounds, merges)]
+        outcomes = list(map(Outcome.of, engine.bounds, merges))
         if not measured:
             return outcomes
         return [
-            Outcome(bound, value, *spread.measures(merge, value), used)
-            for (bound, value, *_), spread, merge in zip(outcomes, spreads, merges)
+            Outcome(bound, value, *spread.measures(merge, value), used, total)
+            for (bound, value, *_, total), spread, merge in zip(outcomes, spreads, merges)
         ]
 
     def _passes(self, engine: Engine, measured: bool, tiles: Call | None) -> Iterator[Pass]:

@@ -218,7 +218,7 @@ class _Stitch:
     """One output's tiles, and those of its measures."""
 
     def __init__(self, first: Outcome, grid: Grid) -> None:
-        self.blank = Outcome(first.bound, None, views_used=first.views_used)
+        self.blank = Outcome(first.bound, None, views_used=first.views_used, total=first.total)
         self.layers = {name: first.bound.stitcher(x, grid) for name, x in first.layers.items()}
 
     def add(self, outcome: Outcome, corner: Size, route: Route) -> None:

@@ -32,10 +32,19 @@ def check_threshold(threshold: Threshold) -> Threshold:
     return checks.number("threshold", threshold, 0, 1)
 
 
-def require_numbers(x: Array) -> None:
-    """An argmax would take NaN for a class."""
-    if not arrays.tracing() and 0 not in x.shape and bool(arrays.library(x).isnan(x).any()):
-        raise ValueError("The model's output holds NaN, so no class can be chosen.")
+def require_numbers(x: Array, finite: bool = False) -> None:
+    """An argmax would take NaN for a class, and a merge or a metric may hide it.
+
+    With `finite`, a largest value that is infinite is refused too. Lists of objects pass.
+    """
+    if arrays.tracing() or not (arrays.is_array(x) and arrays.is_float(x)) or 0 in x.shape:
+        return
+    if arrays.on_host(x):  # NumPy is slow to read an undone flip backwards.
+        top = np.flip(x, tuple(np.flatnonzero(np.less(x.strides, 0)))).max()
+    else:  # Paddle's max may skip NaN.
+        top = np.nan if paddle.isnan(x).any() else x.max().item()
+    if np.isnan(top) or (finite and np.isinf(top)):
+        raise ValueError(f"The model's output holds {'NaN' if np.isnan(top) else 'infinity'}.")
 
 
 @dataclass
