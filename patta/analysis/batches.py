@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set, Sized
 from typing import Any, Callable, NamedTuple, Union
 
 import numpy as np
@@ -46,6 +46,12 @@ def read(data: Data, plan: Plan, groups: Groups, title: str, progress: bool) -> 
             "data must be a Dataset, or an iterable of (images, targets) batches such as a "
             f"DataLoader, not {type(data).__name__}. To score files, pass a Pipeline."
         )
+    is_listed = isinstance(groups, Sized) and not isinstance(groups, (str, Mapping, Set))
+    if not (groups is None or callable(groups) or is_listed):
+        raise TypeError(
+            "groups must be a list with each image's group, or a function of an image's name, not "
+            f"{groups!r:.60}."
+        )
     start, total = 0, None
     with contextlib.suppress(TypeError, ValueError, RuntimeError):  # A stream has no length.
         total = len(data) if isinstance(data, Sized) else None
@@ -66,7 +72,7 @@ def _split(item: Any, plan: Plan, is_sample: bool = False) -> Given:
         raise TypeError(
             "Each batch of data must be (images, targets), (images, targets, names) or a dict of "
             f'"img" and "label", not this {type(item).__name__}. For a single batch, pass '
-            "[(images, targets)]."
+            "[(images, targets)]. To score files, pass a Pipeline."
         )
     *inputs, targets, names = item if _ends_in_names(item, plan) else (*item, None)
     return Given(
@@ -140,8 +146,6 @@ def _groups_of(groups: Groups, names: list[str], start: int, count: int) -> list
         if not names:
             raise ValueError("groups is a function of an image's name, but the data has no names.")
         return [str(groups(name)) for name in names]
-    if isinstance(groups, (str, Mapping)):
-        raise TypeError(f"groups must be a list, or a function of a name, not {groups!r:.60}.")
     return [str(group) for group in _listed(groups[start : start + count])]
 
 

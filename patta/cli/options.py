@@ -89,7 +89,9 @@ class ModelOptions:
     flip_pairs: Annotated[Text, _views("What a mirror swaps, such as 1-2,3-4; or none.")] = None
     early_exit: Annotated[bool, _views("Stop once the class is settled.", "--early-exit")] = False
     tile: Annotated[Text, _views("Run on tiles of this size.", metavar="HxW")] = None
-    overlap: Annotated[float, _views("Of tiles: pixels, or a fraction if below 1.")] = 0.25
+    overlap: Annotated[float, _views("Of tiles: pixels, or a fraction if below 1.")] = (
+        values.OVERLAP
+    )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from ..support import checks
 from .images import MODES, InMemory, as_pixels, read_image
@@ -17,15 +18,18 @@ class Bands:
     channels: int | None  # That the model takes of one image; None if a live model does not say.
     picked: tuple[int, ...] | None = None  # They count from 1.
     max_value: float | None = None
+    is_halved: bool = False  # Whether two dates share the model's channels.
 
     @classmethod
     def of(cls, channels: int | None, picked: Sequence[int] | None, top: float | None) -> Bands:
+        if isinstance(picked, str):
+            raise TypeError(f"bands must be numbers, such as [4, 3, 2], not the text {picked!r}.")
         if picked is not None:
             picked = tuple(checks.whole("bands", x) for x in checks.listed("bands", picked))
             if not picked or channels not in (None, len(picked), 2 * len(picked)):
                 takes = channels or "at least one"
                 raise ValueError(
-                    f"{option('bands')} has {len(picked)}, but the model takes {takes}."
+                    f"{option('bands')} picks {len(picked)} band(s), but the model takes {takes}."
                 )
         return cls(channels, picked, None if top is None else checks.positive("max_value", top))
 
@@ -40,11 +44,16 @@ class Bands:
         if len(bands) == 1 and self.channels == 3:
             return bands * 3
         if self.channels not in (None, len(bands)):
-            raise ValueError(
-                f"It has {len(bands)} band(s), but the model takes {self.channels}."
-                + f" Pick them with {option('bands')}." * (not self.picked)
-            )
+            raise self._mismatch(f"It has {len(bands)} band(s)", len(bands))
         return bands
+
+    def _mismatch(self, found: str, count: int) -> ValueError:
+        takes = f"the model takes {self.channels}" + " of each date" * self.is_halved
+        if self.channels == 2 * count and not self.is_halved:
+            remedy = f" If those are two dates, give the second as {option('after')}."
+        else:
+            remedy = f" Pick them with {option('bands')}." * (count > (self.channels or 0))
+        return ValueError(f"{found}, but {takes}.{remedy}")
 
     def white(self, dtype: str, bits: int) -> float:
         """The number that stands for 1."""
@@ -62,6 +71,8 @@ class Bands:
             white = self.white(x.dtype.name, 8 * x.itemsize)
             return scaled(x[..., np.subtract(self.among(["undefined"] * x.shape[2]), 1)], white)
         channels = (4 if 4 in self.picked else 3) if self.picked else self.channels or 3
+        if channels not in MODES and isinstance(image, (str, Image.Image)):
+            raise self._mismatch("It is a picture, of 1, 3 or 4 bands", min(channels // 2, 4))
         if isinstance(image, str):
             x = read_image(image, max_pixels, channels)
         else:
@@ -77,9 +88,10 @@ class Bands:
         if x.ndim not in (2, 3) or not x.size or x.dtype.kind not in "iuf":
             return False
         *sides, count = np.atleast_3d(x).shape
-        if self.channels is None and not self.picked and count not in MODES:
+        if count not in (*MODES, self.channels) and not self.picked:
             return count <= min(sides)  # Else its channels are likely to be first, by mistake.
-        return bool(self.picked) or x.dtype not in ("uint8", "uint16")
+        is_picture = x.dtype in ("uint8", "uint16") and self.channels in (None, *MODES)
+        return bool(self.picked) or not is_picture
 
 
 def scaled(x: np.ndarray, white: float) -> np.ndarray:

@@ -108,17 +108,18 @@ def as_pixels(image: InMemory, channels: int) -> np.ndarray:
     if not isinstance(image, np.ndarray):
         raise TypeError(
             f"It must be a path, a Pillow image or an array, not {type(image).__name__}."
+            + " cv2.imread gives None for a file that it cannot read." * (image is None)
         )
     x = np.atleast_3d(image)
     if image.ndim not in (2, 3) or not x.size or x.shape[2] not in (*MODES, channels):
-        raise ValueError(f"An image must be [H, W, {channels}], not {list(image.shape)}.")
+        raise ValueError(
+            f"An image must be [H, W, {channels}], with its channels last, not {list(image.shape)}."
+        )
     if x.dtype not in ("uint8", "uint16"):
         raise ValueError(f"Pixels of {x.dtype} have no known range. Give uint8 or uint16.")
     x = x.astype("float32") / 257 if x.dtype == "uint16" else x
     if x.shape[2] == channels:
         return x
-    if channels not in MODES:
-        raise ValueError(f"It has {x.shape[2]} channel(s), but the model takes {channels}.")
     before, after = (MODES[count].replace("L", "GRAY") for count in (x.shape[2], channels))
     converted = np.atleast_3d(cv2.cvtColor(x, getattr(cv2, f"COLOR_{before}2{after}")))
     converted[..., 3:] = 255

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple, Union, cast
 
 import numpy as np
 
@@ -41,7 +41,16 @@ class Sample(NamedTuple):
 
 
 def as_paths(inputs: Locations) -> list[Path]:
-    return [Path(x) for x in ([inputs] if isinstance(inputs, (str, os.PathLike)) else inputs)]
+    is_one = isinstance(inputs, (str, os.PathLike)) or not isinstance(inputs, Iterable)
+    return list(map(_as_path, [inputs] if is_one else cast(Iterable[Location], inputs)))
+
+
+def _as_path(given: object) -> Path:
+    if not isinstance(given, (str, os.PathLike)):
+        raise TypeError(
+            f"The inputs must be paths of images, folders or lists, not {type(given).__name__}."
+        )
+    return Path(given)
 
 
 def find(inputs: Sequence[Path], root: Path | None = None) -> tuple[str, list[Sample]]:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import windows
-from .feed import Feed, Item, Reporter, batches
+from .feed import Item, Reporter, batches
 from .inputs import Label, Sample
-from .results import Task
+from .job import Job
+from .ranks import Ranks
 
 Batch = tuple["np.ndarray | dict[str, object]", list["Label | None"], list[str]]
 
@@ -19,30 +20,39 @@ Batch = tuple["np.ndarray | dict[str, object]", list["Label | None"], list[str]]
 class Labelled:
     """Batches of images, targets and names. The files are read anew on every pass."""
 
-    feed: Feed
-    task: Task
+    job: Job
     chunks: Sequence[Sequence[Sample]]
     class_names: Sequence[str]
     reporter: Reporter
-    tile_rows: int | None = None  # The height of a tile, if scenes can be read by window.
+    ranks: Ranks
 
     def _load(self, sample: Sample) -> Item:
-        is_map = self.task.kind.is_map
-        item = self.feed.load(sample, self.tile_rows if is_map else None)
+        is_map = self.job.task.kind.is_map
+        item = self.job.feed.load(sample, self.job.tile_rows if is_map else None)
         if item.scene and is_map:
-            target = windows.target(self.task, item, item.scene)
+            target = windows.target(self.job.task, item, item.scene)
         else:
-            target = self.task.target(sample, item.route, self.feed.max_pixels)
+            target = self.job.task.target(sample, item.route, self.job.feed.max_pixels)
         if target is None:
-            raise ValueError(f"It has no label for the task {self.task.name}.")
+            raise ValueError(f"It has no label for the task {self.job.task.name}.")
         return item._replace(target=target)
 
     def _batch(self, items: Sequence[Item]) -> Batch:
-        x, extras = self.feed.arguments(items)
+        x, extras = self.job.feed.arguments(items)
         images = {"image": x, **extras} if extras else x
         return images, [item.target for item in items], [item.sample.name for item in items]
 
     def __iter__(self) -> Iterator[Batch]:
+        count = 0
+        for batch in self._batches():
+            count += 1
+            yield batch
+        if not any(self.ranks.gather(count)):
+            raise ValueError(
+                "There is nothing to score: every image was left out, or holds no data."
+            )
+
+    def _batches(self) -> Iterator[Batch]:
         with self.reporter.progress("Measuring", sum(map(len, self.chunks))) as advance:
             for batch in batches(self.chunks, self._load, self.reporter):
                 if not batch[0].is_windowed:
@@ -50,7 +60,7 @@ class Labelled:
                     advance(len(batch))
                     continue
                 for item in batch:
-                    parts = windows.windows(self.task, self.feed, item, advance)
+                    parts = windows.windows(self.job.task, self.job.feed, item, advance)
                     try:
                         yield from (self._batch([part]) for part in parts)
                     except ValueError as error:  # A damaged block. The windows before it count.

@@ -6,14 +6,18 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, Union
 
 from ..arrays.sizes import Size
 from ..engine.ensemble import Ensemble
+from ..engine.tiling import Tiled
 from ..models.files import SavedModel
 from ..models.interface import ModelLike, adapt
+from ..models.loading import load_model
 from ..models.specs import InputSpec
+from ..storing.members import saved_in
 from ..storing.policy_files import chosen_among
 from ..support import checks
 from ..views.steps import Step
@@ -29,6 +33,23 @@ Sides = Union[int, Sequence[int]]
 
 def as_size(name: str, sides: Sides) -> Size:
     return checks.sides(name, sides if isinstance(sides, Sequence) else [sides] * 2, (2,))
+
+
+class Runtime(NamedTuple):
+    """The options of `load_model`."""
+
+    backend: str = "auto"
+    device: str | None = None
+    threads: int | None = None
+    precision: str = "fp32"
+
+    def require_defaults(self) -> None:
+        for name, value, default in zip(self._fields, self, Runtime()):
+            if value != default:
+                raise ValueError(
+                    f"{name}= only applies to a model that is given by its path. Give it to "
+                    "load_model or to accelerate instead."
+                )
 
 
 class Overrides(NamedTuple):
@@ -122,7 +143,8 @@ class Members:
     def open(
         cls,
         given: Source | Sequence[Source],
-        load: Callable[..., ModelLike],
+        runtime: Runtime,
+        any_size: bool,
         config: Location | None,
         no_config: bool,
     ) -> Members:
@@ -131,6 +153,12 @@ class Members:
             sources, weights = given.models, given.weights
         if not sources:
             raise ValueError("A Pipeline needs at least one model, but the list is empty.")
+        if config is not None and no_config:
+            raise ValueError(f"Give {option('config')} or {option('no_config')}, not both.")
+        if not any(isinstance(source, (str, os.PathLike)) for source in sources):
+            runtime.require_defaults()
+        load: Callable[..., ModelLike] = partial(load_model, check_shape=not any_size)
+        load = partial(load, **runtime._asdict())
         each = []
         for source in sources:
             model = load(source) if isinstance(source, (str, os.PathLike)) else source
@@ -140,6 +168,8 @@ class Members:
                 found = toolkits.read(Path(config))
             elif saved and not no_config:
                 found = toolkits.find(saved.path.parent)
+            elif isinstance(model, Tiled) and not no_config:
+                _refuse_hidden_config(model)
             if found.any_size and model is not source:
                 model = load(source, check_shape=False)
             each.append(Member(model, saved, found.for_model(saved) if saved else found))
@@ -169,6 +199,15 @@ class Members:
         ]
         _agreed("number and place of channels", [layout[:2] for layout in found])
         return found
+
+
+def _refuse_hidden_config(model: Tiled) -> None:
+    saved = saved_in(model)
+    if saved and toolkits.find(saved.path.parent).path:
+        raise ValueError(
+            f"Tiled hides the config beside {saved.path}. Give Pipeline the model itself, with "
+            f"tile={model.tile!r} and overlap={model.overlap!r}."
+        )
 
 
 def _agreed(what: str, values: Sequence[object]) -> object:

@@ -12,13 +12,11 @@ from pathlib import Path
 from typing import Any, Callable, Union, cast
 
 import numpy as np
-from PIL import Image
 
 from ..engine.sweep import Tiling
 from ..kinds.kind import Pairs
 from ..merging.merge import MergeMode
 from ..merging.scores import Activation, Threshold
-from ..models.loading import load_model
 from ..policies.policy import PolicyLike
 from ..support import checks
 from ..wrappers import TTAWrapper
@@ -30,13 +28,13 @@ from .images import InMemory, Location
 from .inputs import Locations, Sample, as_paths
 from .job import Job
 from .labelled import Labelled
-from .members import Members, Overrides, Sides, Source, as_size
+from .members import Members, Overrides, Runtime, Sides, Source, as_size
 from .preprocessing import Centre, Numbers
 from .ranks import Ranks
 from .reader import Reader, channels_taken
 from .results import Labelling, Result
 from .scene_results import ready
-from .values import MAX_PIXELS
+from .values import MAX_PIXELS, OVERLAP, option
 from .wrapping import Wrapping, check_options, fit_members
 
 Input = Union[Location, InMemory]
@@ -111,7 +109,7 @@ class Pipeline:
         max_value: float | None = None,
         after: Location | None = None,
         tile: Sides | None = None,
-        overlap: float = 0.25,
+        overlap: float = OVERLAP,
         class_names: Sequence[str] | Location | None = None,
         merge: MergeMode | None = None,
         activation: Activation = None,
@@ -140,9 +138,15 @@ class Pipeline:
         max_pixels: int = MAX_PIXELS,
         batch_size: int = 8,
     ) -> None:
-        runtime: dict[str, Any] = {"device": device, "threads": threads, "precision": precision}
-        load = partial(load_model, backend=backend, check_shape=not any_size, **runtime)
-        members = Members.open(model, load, config, no_config)
+        if transforms is None:
+            raise TypeError(
+                'transforms must be a policy, a policy file or aliases such as "hflip", not None. '
+                'For the plain model, give "none".'
+            )
+        if tile is None and overlap != OVERLAP:
+            raise ValueError(f"{option('overlap')} is that of tiles, so it needs {option('tile')}.")
+        runtime = Runtime(backend, device, threads, precision)
+        members = Members.open(model, runtime, any_size, config, no_config)
         if alias_text.is_file(transforms):
             members = members.chosen_by(cast(Location, transforms))
         wrapping = Wrapping(
@@ -162,7 +166,8 @@ class Pipeline:
         steps = [overrides.steps(member.config, layouts[0].channels) for member in members]
         crops = any(isinstance(step, Centre) for step in itertools.chain(*steps))
         wanted = {"uncertainty": uncertainty, "save_scores": save_scores, "rle": rle}
-        check_options(task_type, {"tile": tile, "crop": crops, **wanted})
+        limits = {"top_k": top_k != 1, "min_score": min_score != 0}
+        check_options(task_type, {"tile": tile, "crop": crops, **wanted, **limits})
         steps = cropping.leave_to_views(wrapper, transforms, steps) if crop is None else steps
         tiling = None if tile is None else Tiling.of(as_size("tile", tile), overlap, None)
         has_extras = bool(extras or reader.second)
@@ -206,6 +211,8 @@ class Pipeline:
     def __call__(self, image: Input, after: Input | None = None) -> Result:
         """The result for a file, a Pillow image or an `[H, W, C]` array, and its second date."""
         if isinstance(image, (str, os.PathLike)):
+            if os.path.isdir(image):
+                raise IsADirectoryError(f"{image} is a folder. Give it to map() or to save().")
             sample = Sample(os.path.abspath(image), "", "")
         else:
             sample = Sample("", "The image", "", pixels=image)
@@ -230,7 +237,7 @@ class Pipeline:
         return self._job.stream(chunks, lambda _, result: ready(result), Reporter(on_error))
 
     def _samples(self, given: Input | Iterable[Input]) -> Iterator[Sample]:
-        is_one = isinstance(given, (str, os.PathLike, Image.Image))
+        is_one = isinstance(given, (str, os.PathLike)) or not isinstance(given, Iterable)
         is_one = is_one or (isinstance(given, np.ndarray) and given.ndim < 4)
         many: Any = [given] if is_one else given
         for index, each in enumerate(many):
@@ -276,9 +283,9 @@ class Pipeline:
         count = partial(self._job.count_classes, samples)
         given = Labelling(samples, paths, None if labels is None else Path(labels), count)
         samples, names = self._job.task.labelled(given)
-        chunks = (ranks or Ranks()).share(samples, self._job.feed.batch_size)
-        job = self._job
-        return Labelled(job.feed, job.task, chunks, names, reporter or Reporter(), job.tile_rows)
+        ranks = ranks or Ranks()
+        chunks = ranks.share(samples, self._job.feed.batch_size)
+        return Labelled(self._job, chunks, names, reporter or Reporter(), ranks)
 
     def with_wrapper(self, wrapper: TTAWrapper) -> Pipeline:
         """A copy that runs another wrapper of the same model, such as a tuned one."""

@@ -173,6 +173,8 @@ class Normalize(Step):
 
 
 def _numbers(name: str, given: Numbers) -> tuple[float, ...]:
+    if isinstance(given, str) and "," in given:
+        raise TypeError(f"{name} must be numbers, such as [{given}], not the text {given!r}.")
     return tuple(checks.number(name, float(value)) for value in np.ravel(given))
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
@@ -24,6 +26,25 @@ Box = tuple[tuple[int, int], tuple[int, int]]  # The first and the end of some r
 
 _STRIP = 256  # About so many rows are decoded together.
 _opening = threading.Lock()  # The filters of warnings belong to all threads.
+_is_ours = ContextVar("is_ours", default=False)  # Whether GDAL is at work for patta.
+_warned: set[str] = set()
+
+
+def _is_shown(record: logging.LogRecord) -> bool:
+    """Each warning is shown once, though a file is opened for every strip.
+
+    Paddle turns on INFO for all loggers, and at that level rasterio repeats the errors it raises.
+    """
+    if not _is_ours.get():
+        return True
+    if record.levelno < logging.WARNING or record.getMessage() in _warned:
+        return False
+    _warned.add(record.getMessage())
+    return True
+
+
+for _name in ("rasterio._env", "rasterio._err"):
+    logging.getLogger(_name).addFilter(_is_shown)
 
 
 def has_rasterio() -> bool:
@@ -40,8 +61,12 @@ def gdal() -> Iterator[None]:
         )
     import rasterio
 
-    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", GDAL_PAM_ENABLED="NO"):
-        yield
+    before = _is_ours.set(True)
+    try:
+        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", GDAL_PAM_ENABLED="NO"):
+            yield
+    finally:
+        _is_ours.reset(before)
 
 
 def open_tiff(path: str | os.PathLike[str], mode: str = "r", **options: Any) -> Any:

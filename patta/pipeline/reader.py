@@ -6,6 +6,7 @@ import inspect
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -73,14 +74,23 @@ class Reader:
         if after is not None and not os.path.exists(after):
             raise FileNotFoundError(f"There is no file or folder {after}, for {option('after')}.")
         later = None if after is None else os.path.abspath(after)
-        return cls(bands, checks.whole("max_pixels", max_pixels), first, later, bgr)
+        reader = cls(bands, checks.whole("max_pixels", max_pixels), first, later, bgr)
+        if later:
+            reader._each(2)  # A model that cannot take two dates fails now, not for each image.
+        return reader
 
     def sources(self, sample: Sample) -> list[str | InMemory]:
         """The first date, and the second if there is one."""
-        first, second = sample.path if sample.pixels is None else sample.pixels, sample.after
-        if second is None and self.after and sample.pixels is None:
-            name = sample.name or os.path.basename(sample.path)
-            second = os.path.join(self.after, name) if os.path.isdir(self.after) else self.after
+        first, second = sample.path or cast(InMemory, sample.pixels), sample.after
+        if second is None and self.after and not os.path.isdir(self.after):
+            second = self.after
+        elif second is None and self.after:
+            if not sample.path:
+                raise ValueError(
+                    f"It has no name to look for in {self.after}. Give its second date too, as in "
+                    "pipeline(image, after)."
+                )
+            second = os.path.join(self.after, sample.name or os.path.basename(sample.path))
         return [first] if second is None else [first, second]
 
     def _each(self, count: int) -> Bands:
@@ -95,13 +105,18 @@ class Reader:
         if self.second or count == 1 or channels is None:
             return self.bands
         if channels % 2:
-            raise ValueError(f"The model takes one image of {channels} bands, and not two dates.")
-        return replace(self.bands, channels=channels // 2)
+            raise ValueError(
+                f"{option('after')} gives a second date, but the model takes one image of "
+                f"{channels} bands, which cannot hold two."
+            )
+        return replace(self.bands, channels=channels // 2, is_halved=True)
 
     def scene(self, sample: Sample, by_window: bool) -> Scene | None:
         """None for pictures. Those that are TIFFs count as scenes if they can be read by window."""
         sources = self.sources(sample)
         bands = self._each(len(sources))
+        for later in (x for x in sources[1:] if isinstance(x, str) and not os.path.exists(x)):
+            raise ValueError(f"It has no second date: there is no file {later}.")
         found = [tiffs.inspect(x) if isinstance(x, str) else None for x in sources]
         if all(tiff is None or tiff.is_picture for tiff in found):
             fit = (x and x.is_plain and bands.channels in (None, 3, x.bands) for x in found)

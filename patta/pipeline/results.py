@@ -14,6 +14,7 @@ from ..engine.outcomes import Outcome
 from ..kinds.instances import Objects
 from ..kinds.kind import Bound, Output
 from ..merging.scores import Classes
+from ..models.programs import Program
 from ..views.routes import Route
 from ..wrappers import TTAWrapper, plan_of
 from .annotations import Entry
@@ -116,8 +117,8 @@ class Task(Generic[Reader]):
         return sum(weights) if self.kind.merge_mode == "sum" else 1
 
     @classmethod
-    def check_outputs(cls, count: int) -> None:
-        """Raise if a model with so many outputs must be told which to use."""
+    def check_outputs(cls, program: Program, kind: Any) -> None:
+        """Raise if a saved model's outputs show that it is not for this task."""
 
     @classmethod
     def kind_defaults(cls, normalize: Normalize) -> dict[str, object]:

@@ -6,6 +6,7 @@ import re
 from fractions import Fraction
 
 MAX_PIXELS = 100_000_000
+OVERLAP = 0.25  # Of tiles.
 
 
 def option(name: str) -> str:

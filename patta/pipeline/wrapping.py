@@ -82,7 +82,8 @@ class Wrapping(NamedTuple):
                 "swap sides: [(1, 2), (3, 4)] or [] in Python, and 1-2,3-4 or none as a flag."
             )
         for member in members if outputs.keys == [None] else ():
-            task.check_outputs(member.saved.program.output_count if member.saved else 1)
+            if member.saved:
+                task.check_outputs(member.saved.program, kind)
         return wrapper, task
 
     def _as_given(

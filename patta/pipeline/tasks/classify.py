@@ -27,6 +27,7 @@ class Classify(Task[BoundLabel]):
         "threshold",
         "early_exit",
         "crop",
+        "top_k",
         "uncertainty",
         "save_scores",
     )
@@ -34,6 +35,7 @@ class Classify(Task[BoundLabel]):
     def read(self, x: np.ndarray, bound: BoundLabel, item: Item) -> Values:
         scores = _flat(x)
         if not arrays.is_float(scores):
+            self._refuse_top_k("gives a class id and no scores")
             return scores.reshape(()), None
         if self.class_names and len(self.class_names) != max(len(scores), 2):
             raise ValueError(
@@ -42,8 +44,13 @@ class Classify(Task[BoundLabel]):
             )
         chosen = self.decide(scores[None], bound.classes)
         if bound.classes.independent and len(scores) > 1:
+            self._refuse_top_k("has independent classes, and all that it finds are listed")
             return np.flatnonzero(chosen), scores
         return chosen.astype("int64").reshape(()), scores
+
+    def _refuse_top_k(self, cause: str) -> None:
+        if self.top_k > 1:
+            raise ValueError(f"{option('top_k')} does not apply, as the model {cause}.")
 
     def rows(self, result: Result) -> list[Row]:
         more: Row = {}

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...kinds.boxes import Boxes
 from ...kinds.detections import BoundDetections, Detections
+from ...models.programs import Program
 from ...views.routes import Route
 from ..annotations import Coco, Entry
 from ..feed import Item
@@ -26,17 +27,24 @@ DRAWN_SCORE = 0.5
 class Detect(Task[BoundDetections[Any]]):
     name = "detect"
     kind_type: ClassVar[type[Detections]] = Boxes
-    options: ClassVar[tuple[str, ...]] = ("tile", "iou_threshold", "score_floor", "coco")
+    options: ClassVar[tuple[str, ...]] = (
+        "tile",
+        "iou_threshold",
+        "score_floor",
+        "min_score",
+        "coco",
+    )
     extra_inputs = EXTRA_INPUTS
     columns: ClassVar[Sequence[str]] = ("x1", "y1", "x2", "y2")
 
     @classmethod
-    def check_outputs(cls, count: int) -> None:
-        if count > 2:
+    def check_outputs(cls, program: Program, kind: Detections) -> None:
+        if program.output_count > 2:
             raise ValueError(
-                f"The model has {count} outputs, but a detector's are boxes and their count. If "
-                f"it also gives masks, set {option('task')} to instances. For its boxes alone, "
-                f"set {option('output_index')} to 0."
+                f"The model has {program.output_count} outputs, but a detector's are boxes and "
+                f"their count. If it also gives masks, set {option('task')} to instances, whose "
+                f"results hold the boxes too. If its first output is boxes, set "
+                f"{option('output_index')} to 0 for those alone."
             )
 
     def read(self, x: np.ndarray, bound: BoundDetections[Any], item: Item) -> Values:

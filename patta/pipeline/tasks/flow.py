@@ -5,14 +5,26 @@ from __future__ import annotations
 import numpy as np
 
 from ...kinds.vectors import Vectors
+from ...models.programs import Program
 from .. import array_files, pictures
 from ..results import Result
+from ..values import option
 from .maps import MapTask
 
 
 class Flow(MapTask):
     name, kind_type = "flow", Vectors
     folder, suffix, label_suffixes = "flow", ".flo", (".flo", ".npy")
+
+    @classmethod
+    def check_outputs(cls, program: Program, kind: Vectors) -> None:
+        shape = program.output_shapes[0]
+        if len(shape) == 4 and shape[1] > 2 and shape[-1] != 2 and not kind.channels:
+            raise ValueError(
+                f"Flow has 2 channels, x and y, but the model gives {shape[1]}. Is "
+                f"{option('task')} right? If two of them are the flow, give a policy file whose "
+                "kind is such as Vectors(channels=(0, 1))."
+            )
 
     def _vectors(self, result: Result) -> np.ndarray:
         return result.value[list(self.kind.channels or (0, 1))]

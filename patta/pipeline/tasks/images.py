@@ -18,11 +18,11 @@ from ..values import option
 from .maps import MapTask
 
 
-class Matte(MapTask):
-    """One channel, whose `value_range` is 0 to 1 unless given."""
+class PictureTask(MapTask):
+    """A map that is saved as a picture, in which `value_range` runs from black to white."""
 
-    name, kind_type, options = "matte", Image, ("tile", "value_range")
-    folder, suffix, label_suffixes = "mattes", ".png", SUFFIXES
+    kind_type, options = Image, ("tile", "value_range")
+    suffix, label_suffixes = ".png", SUFFIXES
 
     def pixels(self, result: Result) -> np.ndarray:
         """`[H, W, C]` bytes."""
@@ -37,16 +37,30 @@ class Matte(MapTask):
     def content(self, result: Result) -> bytes:
         return encode(self.pixels(result), self.suffix)
 
-    def draw(self, result: Result) -> np.ndarray:
-        return pictures.on_green(result.image, self.pixels(result)[..., :1])
-
     def read_target(self, path: str, max_pixels: int, channels: int = 1) -> np.ndarray:
         low, high = self.kind.value_range or (0, 255)
         pixels = read_image(path, max_pixels, channels).astype("float32")
         return np.moveaxis(pixels, -1, 0) * ((high - low) / 255) + low
 
 
-class Restore(Matte):
+class Matte(PictureTask):
+    """One channel, whose `value_range` is 0 to 1 unless given."""
+
+    name, folder = "matte", "mattes"
+
+    def read(self, x: np.ndarray, bound: BoundMap[Any], item: Item) -> Values:
+        if x.shape[1] != 1:
+            raise ValueError(
+                f"A matte has 1 channel, but the model gives {x.shape[1]}. Set {option('task')} to "
+                "restore for an image, or to segment for classes."
+            )
+        return super().read(x, bound, item)
+
+    def draw(self, result: Result) -> np.ndarray:
+        return pictures.on_green(result.image, self.pixels(result))
+
+
+class Restore(PictureTask):
     """An image on the input's scale, with its channels in the input's order, at any size."""
 
     name, folder = "restore", "restored"

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...engine.outcomes import Outcome
+from ...kinds.detections import Detections
 from ...kinds.instances import Instances
 from ...merging import runs
+from ...models.programs import Program
 from ...views.routes import Route
 from .. import pictures
 from ..annotations import Entry
@@ -25,7 +27,7 @@ class DetectInstances(Detect):
     name, kind_type, options = "instances", Instances, (*Detect.options, "rle")
 
     @classmethod
-    def check_outputs(cls, count: int) -> None:
+    def check_outputs(cls, program: Program, kind: Detections) -> None:
         pass
 
     def result(self, item: Item, outcome: Outcome, row: int) -> Result:
