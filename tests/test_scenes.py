@@ -105,9 +105,9 @@ def test_the_range_is_stated_or_asked_for():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, r"5 band.*model takes 6.*--bands"),
+        ({}, r"5 band.*model takes 6"),
         ({"bands": [1, 2, 3, 4, 5, 6]}, r"5 band.*asks for 6"),
-        ({"bands": [1, 2]}, "has 2, but the model takes 6"),
+        ({"bands": [1, 2]}, "picks 2 band.*takes 6"),
         ({"bands": [0, 1, 2, 3, 4, 5]}, "bands must be at least 1"),
         ({"max_value": 0}, "above 0"),
     ],
@@ -213,7 +213,8 @@ def test_no_data_stays_so_and_its_tiles_are_not_run(form, tile):
         with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open("a.tif", "r+") as file:
             file.write_mask(~missing)
     model = Recorder()
-    result = tta.Pipeline(model, "hflip", **SEGMENT, tile=tile, overlap=0, max_value=1)("a.tif")
+    tiling = {"tile": tile, "overlap": 0} if tile else {}
+    result = tta.Pipeline(model, "hflip", **SEGMENT, **tiling, max_value=1)("a.tif")
     result.save("mask.tif", scores="scores.tif")
     assert len(model.shapes) == (8 if tile else 2)
     close(read("mask.tif")[0], np.where(missing, 255, x.argmax(0)))
