@@ -421,3 +421,44 @@ def test_a_live_model_whose_classes_come_last():
     pixels = photo("a.png")
     result = tta.Pipeline(lambda x: x.transpose([0, 2, 3, 1]), "d4", **options)(pixels)
     close(result.value, pixels.argmax(2))
+
+
+def test_a_sum_meets_the_threshold_by_the_views_that_saw_each_pixel():
+    pixels = np.full((16, 24, 1), 200, "uint8")
+    write("in/a.png", pixels[..., 0])
+    write("labels/a.png", np.ones((16, 24), "uint8"))
+    options = {"task": "segment", "mean": 0, "std": 1, "multi_label": True, "merge": "sum"}
+    pipeline = tta.Pipeline(lambda x: x[:, :1], tta.Zoom([1, 2, 3]), **options)
+    result = pipeline("in/a.png")
+    close(result.scores[0, [0, 8], [0, 12]], [200 / 255, 3 * 200 / 255])
+    assert result.value.all()
+    assert tta.evaluate(pipeline, "in", labels="labels").score == 1
+
+
+@pytest.mark.parametrize("tile", [None, 8])
+def test_a_masked_array_keeps_its_mask(tile):
+    pixels, seen = photo("a.png").astype("float32"), []
+    image = np.ma.masked_array(pixels.copy())
+    image.data[2:5, 3:9, 1] = np.nan
+    image[2:5, 3:9, 1] = image[0, 0, 0] = np.ma.masked
+    missing = image.mask.any(2)
+
+    def model(x):
+        seen.append(x.numpy())
+        return x
+
+    options = {"task": "segment", "mean": 0, "std": 1, "max_value": 255, "tile": tile}
+    (result,) = tta.Pipeline(model, "hflip", **options, uncertainty=True).map([image])
+    assert not seen[0][0, :, 2:5, 3:8].any()
+    for x in (result.value, result.scores[2], result.entropy):
+        close(x.mask, missing)
+    close(result.value.compressed(), pixels.argmax(2)[~missing])
+    assert sum(row["pixels"] for row in result.rows()) == (~missing).sum()
+    assert not result.draw()[missing].any()
+
+    picked = tta.Pipeline(model, "hflip", **options, bands=[1, 3])(image)
+    assert picked.value.mask.sum() == 1
+    larger = tta.Pipeline(
+        lambda x: F.interpolate(x, scale_factor=2), "hflip", **{**options, "task": "restore"}
+    )(image)
+    close(larger.value.mask[0], missing.repeat(2, 0).repeat(2, 1))

@@ -83,6 +83,11 @@ class Bands:
             return x
         return scaled(x, self.max_value if x.dtype == "uint8" else self.max_value / 257)
 
+    def unmasked(self, image: np.ma.MaskedArray) -> np.ndarray:
+        """Where none of the bands that the model gets is masked."""
+        mask = np.atleast_3d(np.ma.getmaskarray(image))
+        return ~mask[..., np.subtract(self.picked, 1) if self.picked else slice(None)].max(2)
+
     def _is_raster(self, x: np.ndarray) -> bool:
         """Whether an array holds more than the grey or the colours of a picture."""
         if x.ndim not in (2, 3) or not x.size or x.dtype.kind not in "iuf":

@@ -46,7 +46,7 @@ class Item(NamedTuple):
     route: Route
     target: Label | None = None
     scene: Scene | None = None
-    valid: np.ndarray | None = None  # Where a scene has data.
+    valid: np.ndarray | None = None  # Where a scene or a masked array has data.
 
     @property
     def is_windowed(self) -> bool:

@@ -20,7 +20,7 @@ from . import fingerprints
 from .feed import Chunks, Feed, Item, Reporter, batches
 from .inputs import Sample
 from .members import Member
-from .results import Result, Task
+from .results import Result, Task, masked
 from .scene_results import SceneResult, keeps_place
 from .scene_runs import SceneRun
 from .strips import count_tiles, strips, whole
@@ -47,6 +47,8 @@ class Job:
                 result = SceneResult(
                     SceneRun(self.task, item.scene, partial(whole, result, item)), item
                 )
+            elif item.valid is not None and self.task.kind.is_map:
+                result = masked(result, item.valid)
             return finish(item.sample, result)
 
         def collect(pending: list[tuple[Item, Future[Made]]]) -> Iterator[Made]:

@@ -130,11 +130,17 @@ class Reader:
 
     def pictures(self, sample: Sample) -> Pixels:
         sources = self.sources(sample)
-        dates = [self._each(len(sources)).of_picture(x, self.max_pixels) for x in sources]
+        bands = self._each(len(sources))
+        plain = (x.filled(0) if isinstance(x, np.ma.MaskedArray) else x for x in sources)
+        dates = [bands.of_picture(x, self.max_pixels) for x in plain]
         if dates[0].shape != dates[-1].shape:
             first, second = (sizes.show(x.shape) for x in dates)
             raise ValueError(f"Its two dates do not line up: they are {first} and {second}.")
-        return Pixels(dates)
+        masks = [bands.unmasked(x) for x in sources if isinstance(x, np.ma.MaskedArray)]
+        if not masks:
+            return Pixels(dates)
+        valid = np.logical_and.reduce(masks)
+        return Pixels([x * valid[..., None] for x in dates], valid)
 
     def stacked(self, dates: Sequence[np.ndarray]) -> np.ndarray:
         """`[1, C, H, W]`, or `[2, C, H, W]` for a model with an input for each date."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, ClassVar, Generic, NamedTuple, Optional, TypeVar, cast
@@ -13,7 +13,7 @@ import numpy as np
 from ..engine.outcomes import Outcome
 from ..kinds.instances import Objects
 from ..kinds.kind import Bound, Output
-from ..merging.scores import Classes
+from ..merging.scores import Classes, require_numbers
 from ..models.programs import Program
 from ..views.routes import Route
 from ..wrappers import TTAWrapper, plan_of
@@ -28,6 +28,8 @@ from .values import option
 
 Reader = TypeVar("Reader", bound=Bound[Any])
 Values = tuple[np.ndarray, Optional[np.ndarray]]  # A result's value and its scores.
+
+MAPS = ("value", "entropy", "agreement", "scores", "std")  # The arrays of a result that is a map.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,8 @@ class Result:
     | score | `[C]`, as the model gives them | The same |
 
     `scores` is None if the model gives none. `std`, `entropy`, `agreement` and `views_used` are
-    those of a `Prediction`, for a pipeline with `uncertainty=True`.
+    those of a `Prediction`, for a pipeline with `uncertainty=True`. The maps of a masked array
+    are masked where it is.
     """
 
     value: np.ndarray
@@ -66,14 +69,37 @@ class Result:
 
     def draw(self, path: Location | None = None) -> np.ndarray:
         """The result drawn on its image, as an RGB array. It is also saved to `path`, if given."""
-        pixels = self.task.draw(self)
+        pixels = self.task.draw(replace(self, value=np.ma.filled(self.value, 0)))
         if path is not None:
             write_image(path, pixels)
         return pixels
 
     def rows(self) -> list[Row]:
         """The classes, boxes or points with their names, as the command's table lists them."""
-        return self.task.rows(self)
+        value = self.value
+        if isinstance(value, np.ma.MaskedArray):
+            missing = np.ma.getmaskarray(value)[(0,) * (value.ndim - 2)]
+            # Runs need every pixel, so there those without data count as background.
+            value = value.filled(0) if self.task.rle else value.data[..., None, ~missing]
+            if not value.size:
+                return []
+        return self.task.rows(replace(self, value=value))
+
+
+def masked(result: Result, valid: np.ndarray) -> Result:
+    """With its maps masked where the image has no data."""
+    maps: Any = {
+        name: np.ma.masked_array(x, np.broadcast_to(~magnified(valid, x), x.shape).copy())
+        for name in MAPS
+        if (x := getattr(result, name)) is not None
+    }
+    return replace(result, **maps)
+
+
+def magnified(plane: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """At the size of a map that a model has made several times as large."""
+    factor = like.shape[-1] // plane.shape[-1]
+    return plane.repeat(factor, -2).repeat(factor, -1) if factor > 1 else plane
 
 
 class Labelling(NamedTuple):
@@ -110,12 +136,6 @@ class Task(Generic[Reader]):
     def kind(self) -> Any:
         return plan_of(self.wrapper).kinds[0]
 
-    @cached_property
-    def total(self) -> float:
-        """What a probability of 1 comes to once it is merged."""
-        weights = (look.weight for look in plan_of(self.wrapper).looks)
-        return sum(weights) if self.kind.merge_mode == "sum" else 1
-
     @classmethod
     def check_outputs(cls, program: Program, kind: Any) -> None:
         """Raise if a saved model's outputs show that it is not for this task."""
@@ -128,12 +148,14 @@ class Task(Generic[Reader]):
     def result(self, item: Item, outcome: Outcome, row: int) -> Result:
         """One image's part of a batch's outcome, taken back along its preprocessing."""
         bound, rows = cast(Reader, outcome.bound), slice(row, row + 1)
-        x = require_finite(outcome.value[rows])
+        require_numbers(x := outcome.value[rows], finite=True)
         std, entropy, agreement = (
             None if found is None else self.restore_measure(found[rows], bound, item.route)
             for found in (outcome.std, outcome.entropy, outcome.agreement)
         )
         value, scores = self.read(bound.restore(x, item.route), bound, item)
+        if self.kind.merge_mode == "sum" and "threshold" in self.options:
+            value, _ = self.read(bound.restore(outcome.mean[rows], item.route), bound, item)
         used = None if outcome.views_used is None else int(outcome.views_used[row])
         path = item.sample.path or None
         return Result(value, scores, item.image, path, self, std, entropy, agreement, used)
@@ -195,7 +217,7 @@ class Task(Generic[Reader]):
                 f"The model's classes exclude each other, so {option('threshold')} has no meaning. "
                 f"If they do not, say so with {option('multi_label')}."
             )
-        return classes.decide(x if self.total == 1 else x / self.total)
+        return classes.decide(x)
 
     def named(self, label: int | None) -> Row:
         """The columns for a class. None gives blanks, for an image in which nothing is found."""
@@ -207,12 +229,6 @@ class Task(Generic[Reader]):
 
     def caption(self, label: int, score: float | None) -> str:
         return f"{self.named(label).get('name', label)}{'' if score is None else f' {score:.2f}'}"
-
-
-def require_finite(x: np.ndarray) -> np.ndarray:
-    if np.size(x) and not np.isfinite(np.max(x)):
-        raise ValueError("The model's output for it holds NaN or infinity.")
-    return x
 
 
 def rounded(value: float) -> float:

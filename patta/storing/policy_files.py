@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import transforms
-from ..engine.ensemble import Ensemble
 from ..kinds.boxes import Boxes
 from ..kinds.heatmap import Heatmap
 from ..kinds.image import Image
@@ -83,9 +82,7 @@ def save_policy(wrapper: TTAWrapper, path: str | os.PathLike[str]) -> None:
         name: getattr(plan, name) for name in ("early_exit", "pad_to_multiple", "max_batch")
     }
     head |= {name: x for name, x in settings.items() if x is not None}
-    if isinstance(wrapper.model, Ensemble) and (
-        wrapper.tuning or isinstance(wrapper.model, members.Chosen)
-    ):
+    if isinstance(wrapper.model, members.Chosen):
         head["members"] = list(map(members.mark_of, wrapper.model.models))
     views = [
         {"weight": weight, "steps": [_step_entry(t, x) for t, x in recipe if t.steps(x)]}

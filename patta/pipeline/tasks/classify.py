@@ -10,6 +10,7 @@ import numpy as np
 from ... import arrays
 from ...kinds.label import BoundLabel, Label
 from ...views.routes import Route
+from ...wrappers import plan_of
 from .. import labels
 from ..feed import Item
 from ..inputs import Sample
@@ -71,7 +72,9 @@ class Classify(Task[BoundLabel]):
         if result.scores is None:
             return [(int(result.value), None)]
         x = result.scores
-        x = np.concatenate([self.total - x, x]) if len(x) == 1 else x  # A lone score is class 1's.
+        if len(x) == 1:  # A lone score is class 1's, and class 0 has the rest of each view's.
+            weights = [look.weight for look in plan_of(self.wrapper).looks]
+            x = np.concatenate([(sum(weights) if self.kind.merge_mode == "sum" else 1) - x, x])
         order = np.argsort(-x, kind="stable")
         chosen = np.isin(order, result.value)
         listed = (

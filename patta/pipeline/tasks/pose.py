@@ -6,9 +6,10 @@ import numpy as np
 
 from ...engine.outcomes import Outcome
 from ...kinds.heatmap import Heatmap, peak_of
+from ...merging.scores import require_numbers
 from ...views.routes import Route
 from ..feed import Item
-from ..results import Result, require_finite
+from ..results import Result
 from .keypoints import Locate
 
 
@@ -17,7 +18,7 @@ class Pose(Locate):
 
     def result(self, item: Item, outcome: Outcome, row: int) -> Result:
         """The peaks are found before the way back, which would blur them."""
-        maps = require_finite(outcome.value[row])
+        require_numbers(maps := outcome.value[row], finite=True)
         cells = np.array(list(map(peak_of, maps))) + (0 if self.kind.shift else 0.5)
         ys, xs = item.route.undo_points(tuple((cells * item.route.trail[-1] / maps.shape[1:]).T))
         path = item.sample.path or None
