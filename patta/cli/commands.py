@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 from typer import Exit
 
@@ -15,13 +15,14 @@ from ..analysis.evaluation import Measurements, measure
 from ..arrays.compat import paddle
 from ..pipeline import values
 from ..pipeline.exporting import export_with_config
-from ..pipeline.feed import Failures
 from ..pipeline.folders import FolderRun
 from ..pipeline.images import write_image
+from ..pipeline.inputs import Sample
 from ..pipeline.pipeline import job_of
 from ..pipeline.preprocessing import Normalize
 from ..pipeline.preview import contact_sheet
 from ..pipeline.ranks import Ranks, cores_for_each
+from ..pipeline.reporting import Advance, Reporter
 from ..pipeline.store import check_target
 from . import terminal
 from .options import (
@@ -34,11 +35,18 @@ from .options import (
 )
 
 
-class Printed(Failures):
-    def show(self, text: str) -> None:
-        terminal.complain(text)
+class Printed(Reporter):
+    """Lets a run go on, and names each image that is left out, once."""
 
-    def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[float], None]]:
+    def failed(self, sample: Sample, error: BaseException) -> None:
+        self.note(sample.name, sample.path, str(error) or type(error).__name__)
+
+    def note(self, name: str, path: str, reason: str) -> None:
+        if name not in self.reasons:
+            terminal.complain(f"{path}: {reason}")
+        super().note(name, path, reason)
+
+    def progress(self, title: str, total: int) -> AbstractContextManager[Advance]:
         return terminal.progress(title, total)
 
     def exit_if_any(self) -> None:

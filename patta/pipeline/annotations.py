@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import Any, Callable
 
 from ..support.documents import from_json
-from .inputs import Label, Sample
+from .inputs import Sample, Truth
 from .values import option
 
 Entry = dict[str, Any]  # An annotation or a result. Those from a file are not checked yet.
@@ -62,7 +62,7 @@ class Coco:
         )
 
     def labelled(
-        self, samples: Sequence[Sample], convert: Callable[[list[Entry]], Label]
+        self, samples: Sequence[Sample], convert: Callable[[list[Entry]], Truth]
     ) -> tuple[list[Sample], Sequence[str]]:
         """`convert` makes a label of one image's annotations. The classes' names come second."""
         ids = list(map(self.image_id, samples))

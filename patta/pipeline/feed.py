@@ -7,7 +7,6 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Callable, NamedTuple
 
@@ -15,12 +14,11 @@ import numpy as np
 
 from ..arrays import sizes
 from ..models.calls import Spatial
-from ..support.progress import bar
 from ..views.routes import Route, View
-from .inputs import Label, Sample
+from .inputs import Sample, Truth
 from .members import Layout
-from .ranks import Ranks
 from .reader import Reader
+from .reporting import Reporter
 from .scenes import Pixels, Scene
 from .toolkits.paddledetection import extra_inputs
 from .values import option
@@ -44,7 +42,7 @@ class Item(NamedTuple):
     image: np.ndarray
     input: np.ndarray  # A batch of one, or of its two dates.
     route: Route
-    target: Label | None = None
+    target: Truth | None = None
     scene: Scene | None = None
     valid: np.ndarray | None = None  # Where a scene or a masked array has data.
 
@@ -58,60 +56,6 @@ class Item(NamedTuple):
         return max(map(math.prod, self.route.trail))
 
 
-class Reporter:
-    """Hears how a run goes. This one shows nothing, and raises unless it has `on_error`."""
-
-    def __init__(self, on_error: Callable[[str, BaseException], object] | None = None) -> None:
-        self.on_error = on_error
-
-    def failed(self, sample: Sample, error: BaseException) -> None:
-        if self.on_error:
-            self.on_error(sample.path or sample.name, error)
-        elif isinstance(error, OSError) and error.filename:
-            raise error
-        else:
-            raise ValueError(f"{sample.path or sample.name}: {error}") from error
-
-    def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[float], None]]:
-        return bar(title, shown=False)
-
-
-class Failures(Reporter):
-    """Lets a run go on, and keeps the reason for each image that was left out, by its name."""
-
-    def __init__(self) -> None:
-        self.reasons: dict[str, str] = {}
-
-    def failed(self, sample: Sample, error: BaseException) -> None:
-        self._add(sample.name, sample.path, str(error) or type(error).__name__)
-
-    def gather(self, ranks: Ranks) -> None:
-        """Take in the other ranks' too, as the launcher only shows the first one's messages."""
-        for reasons in ranks.gather(self.reasons):
-            for name, reason in reasons.items() if ranks.leads else ():
-                self._add(name, name, reason)
-
-    def _add(self, name: str, path: str, reason: str) -> None:
-        if name not in self.reasons:
-            self.reasons[name] = reason
-            self.show(f"{path}: {reason}")
-
-    def show(self, text: str) -> None:
-        """Called once for each image that is left out."""
-
-
-class Raising(Failures):
-    """Keeps the reasons too, but raises unless it has `on_error`."""
-
-    def __init__(self, on_error: Callable[[str, BaseException], object] | None) -> None:
-        super().__init__()
-        self.on_error = on_error
-
-    def failed(self, sample: Sample, error: BaseException) -> None:
-        Reporter.failed(self, sample, error)
-        super().failed(sample, error)
-
-
 @dataclass(frozen=True)
 class Feed:
     preprocessing: View
@@ -119,10 +63,6 @@ class Feed:
     extras: tuple[str, ...]  # The names of the model's other inputs.
     reader: Reader
     batch_size: int
-
-    @property
-    def max_pixels(self) -> int:
-        return self.reader.max_pixels
 
     def load(self, sample: Sample, tile_rows: int | None = None) -> Item:
         """With `tile_rows`, the height of a tile, a scene is only opened, to be read by window."""

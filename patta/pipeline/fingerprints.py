@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from ..engine.plan import Plan
 from ..models.interface import ArrayLayer, adapt
 from ..models.layers import layers_of
-from .members import Member
+from .members import Configured
 
 
 def digest(parts: Iterable[bytes]) -> str:
@@ -29,7 +29,7 @@ def of_plan(plan: Plan, unique: bytes) -> bytes:
     return re.sub(r" at 0x\w+", "", repr((looks, plan.kinds, plan.early_exit))).encode()
 
 
-def of_member(member: Member, unique: bytes) -> Iterator[bytes]:
+def of_member(member: Configured, unique: bytes) -> Iterator[bytes]:
     if member.saved:
         yield from (member.saved.content, member.saved.weights)
         return

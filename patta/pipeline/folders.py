@@ -13,15 +13,13 @@ from typing import NamedTuple
 from ..support import checks
 from . import inputs, scene_results
 from .coco_results import CocoResults
-from .feed import Failures
-from .images import encode
 from .inputs import Sample
 from .job import Job
 from .ranks import Ranks
-from .results import Result
+from .reporting import Advance, Reporter
+from .results import Result, overlay_file
 from .scene_results import SceneResult
 from .store import TABLE_FORMATS, Row, Store
-from .strips import Advance
 
 
 class Summary(NamedTuple):
@@ -36,7 +34,7 @@ class FolderRun:
     root: Path | None
     overlay: bool
     ranks: Ranks
-    failures: Failures
+    reporter: Reporter
     coco: Path | None = None  # The annotation file whose ids a COCO result file takes.
 
     def write(self, given: Sequence[Path], out: Path, form: str, overwrite: bool) -> Summary | None:
@@ -45,9 +43,10 @@ class FolderRun:
         top, samples = inputs.find(given, self.root)
         checks.choice("format", form, TABLE_FORMATS)
         coco = None if self.coco is None else CocoResults(self.coco, job.task, samples)
-        folders = job.task.folders() + scene_results.folders(job.task) + ["overlays"] * self.overlay
+        folders = [*job.task.folders(), *(job.scene_run.folders if job.scene_run else ())]
+        folders += ["overlays"] * self.overlay
         store = Store(out, {**job.fingerprint(), "input folder": top}, folders)
-        paths = [str(path) for sample in samples for path in job.feed.reader.sources(sample)]
+        paths = [str(path) for sample in samples for path in job.feed.reader.dates(sample)]
         with store.held(paths, overwrite) if ranks.leads else nullcontext():
             if ranks.leads:
                 if overwrite and store.has_results():
@@ -59,30 +58,30 @@ class FolderRun:
                     f"All processes need the same model and options, and must share {out}."
                 )
             kept = sum(ranks.gather(self._write_missing(chunks, store)))
-            self.failures.gather(ranks)
+            self.reporter.gather(ranks)
             if not ranks.leads:
                 return None
-            names = [sample.name for sample in samples if sample.name not in self.failures.reasons]
+            names = [sample.name for sample in samples if sample.name not in self.reporter.reasons]
             if coco:
                 store.write_coco(coco.entries(store.rows(names)))
             return Summary(store.write_table(names, form), len(names), kept)
 
     def _written(self, sample: Sample, result: Result) -> tuple[list[Row], dict[str, bytes]]:
         rows, files = result.task.files(result, sample.stem)
-        if self.overlay:
-            files[f"overlays/{sample.stem}.jpg"] = encode(result.draw(), ".jpg")
-        return rows, files
+        return rows, files | overlay_file(result, sample.stem) if self.overlay else files
 
     def _tried(self, sample: Sample, result: Result) -> None:
         if isinstance(result, SceneResult):
-            scene_results.try_out(result, self.overlay)
+            if self.overlay:
+                result.run.require_room()
+            result.run.try_out()
         else:
             self._written(sample, result)
 
     def _require_one_result(self, samples: Sequence[Sample], out: Path) -> None:
         """Old results are only deleted once an image has passed with the new options."""
         for sample in samples:
-            if list(self.job.stream([[sample]], self._tried, self.failures)):
+            if list(self.job.stream([[sample]], self._tried, self.reporter)):
                 return
         raise ValueError(f"No image gives a result, so those in {out} were left as they are.")
 
@@ -104,14 +103,14 @@ class FolderRun:
                 advance(1)
 
         total = sum(self.job.steps(x) for chunk in todo for x in chunk if x.name in due)
-        with self.failures.progress("Predicting", total) as advance:
-            for _ in self.job.stream(todo, partial(write, advance), self.failures):
+        with self.reporter.progress("Predicting", total) as advance:
+            for _ in self.job.stream(todo, partial(write, advance), self.reporter):
                 pass
         return len(stamps) - len(due)
 
     def _stamp(self, sample: Sample) -> str:
         """What changes when an image must be done again."""
         with suppress(OSError):
-            found = (os.stat(str(path)) for path in self.job.feed.reader.sources(sample))
+            found = (os.stat(str(path)) for path in self.job.feed.reader.dates(sample))
             return " ".join([*(f"{x.st_size} {x.st_mtime_ns}" for x in found), sample.stem])
         return "missing"

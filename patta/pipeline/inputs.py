@@ -17,7 +17,7 @@ from .values import option
 
 Locations = Union[Location, Iterable[Location]]
 # One or more class ids, the path of a target or of each of its planes, or annotations.
-Label = Union[int, str, np.ndarray, tuple[Any, ...]]
+Truth = Union[int, str, np.ndarray, tuple[Any, ...]]
 Listed = Union[int, str, tuple[int, ...], None]  # The label on a line of a list.
 
 TARGET_SUFFIXES = (*SUFFIXES, ".npy", ".flo")
@@ -35,7 +35,7 @@ class Sample(NamedTuple):
     path: str
     name: str  # The path from the folder that holds all inputs, so it is unique.
     stem: str  # What files made from it are called, before their suffix.
-    label: Label | None = None
+    label: Truth | None = None
     pixels: InMemory | None = None  # An image that is no file.
     after: str | InMemory | None = None  # The same place at a later date.
 

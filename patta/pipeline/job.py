@@ -17,12 +17,13 @@ from ..engine.plan import Plan
 from ..support.version import __version__
 from ..wrappers import plan_of
 from . import fingerprints
-from .feed import Chunks, Feed, Item, Reporter, batches
+from .feed import Chunks, Feed, Item, batches
 from .inputs import Sample
-from .members import Member
+from .members import Configured
+from .reporting import Reporter
 from .results import Result, Task, masked
-from .scene_results import SceneResult, keeps_place
-from .scene_runs import SceneRun
+from .scene_results import SceneResult
+from .scene_runs import MapRun, ObjectRun, SceneRun
 from .strips import count_tiles, strips, whole
 
 Made = TypeVar("Made")
@@ -30,7 +31,7 @@ Made = TypeVar("Made")
 
 @dataclass(frozen=True)
 class Job:
-    members: Sequence[Member]
+    members: Sequence[Configured]
     task: Task
     feed: Feed
     settings: Mapping[str, object]  # All that results depend on, but for the wrapper.
@@ -43,10 +44,9 @@ class Job:
 
         def work(item: Item, outcome: Outcome, row: int) -> Made:
             result = self.task.result(item, outcome, row)
-            if item.scene and keeps_place(self.task):
-                result = SceneResult(
-                    SceneRun(self.task, item.scene, partial(whole, result, item)), item
-                )
+            if item.scene and self.scene_run:
+                run = self.scene_run(self.task, item.scene, partial(whole, result, item))
+                result = SceneResult(run, item)
             elif item.valid is not None and self.task.kind.is_map:
                 result = masked(result, item.valid)
             return finish(item.sample, result)
@@ -69,6 +69,13 @@ class Job:
                 pending = [(x, pool.submit(work, x, outcome, row)) for x, outcome, row in answered]
             yield from collect(pending)
 
+    @property
+    def scene_run(self) -> type[SceneRun] | None:
+        """None if the results do not lie on the map, as for all tasks that cannot be tiled."""
+        if "tile" not in self.task.options:
+            return None
+        return MapRun if self.task.kind.is_map else ObjectRun
+
     @cached_property
     def tile_rows(self) -> int | None:
         """The height of a tile, if scenes can be read by window."""
@@ -87,7 +94,8 @@ class Job:
     ) -> list[Made]:
         """The model runs while the result is finished, so that stays in this thread."""
         assert item.scene
-        run = SceneRun(
+        assert self.scene_run
+        run = self.scene_run(
             self.task, item.scene, partial(strips, self.task, self.feed, item, item.scene)
         )
         try:

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import windows
-from .feed import Item, Reporter, batches
-from .inputs import Label, Sample
+from .feed import Item, batches
+from .inputs import Sample, Truth
 from .job import Job
 from .ranks import Ranks
+from .reporting import Reporter
 
-Batch = tuple["np.ndarray | dict[str, object]", list["Label | None"], list[str]]
+Batch = tuple["np.ndarray | dict[str, object]", list["Truth | None"], list[str]]
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,12 @@ class Labelled:
     ranks: Ranks
 
     def _load(self, sample: Sample) -> Item:
-        is_map = self.job.task.kind.is_map
-        item = self.job.feed.load(sample, self.job.tile_rows if is_map else None)
+        job, is_map = self.job, self.job.task.kind.is_map  # Objects are not scored by window.
+        item = job.feed.load(sample, job.tile_rows if is_map else None)
         if item.scene and is_map:
-            target = windows.target(self.job.task, item, item.scene)
+            target = windows.target(job.task, item, item.scene)
         else:
-            target = self.job.task.target(sample, item.route, self.job.feed.max_pixels)
+            target = job.task.target(sample, item.route, job.feed.reader.max_pixels)
         if target is None:
             raise ValueError(f"It has no label for the task {self.job.task.name}.")
         return item._replace(target=target)

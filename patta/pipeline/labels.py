@@ -12,7 +12,7 @@ import numpy as np
 from ..arrays.sizes import Size
 from ..views.routes import Route
 from .images import SUFFIXES, read_mask
-from .inputs import Label, Sample, is_hidden, walk
+from .inputs import Sample, Truth, is_hidden, walk
 from .preprocessing import Margin, scale_of
 from .values import option
 
@@ -65,7 +65,7 @@ def _by_stem(folder: Path, suffixes: tuple[str, ...], what: str) -> dict[str, st
 
 def _matched(
     samples: Sequence[Sample],
-    labels: Mapping[str, Label],
+    labels: Mapping[str, Truth],
     own: set[str],
     lack: str,
     suffixes: tuple[str, ...],

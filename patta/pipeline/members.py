@@ -27,7 +27,7 @@ from .preprocessing import Centre, Fit, Normalize, Numbers
 from .toolkits.config import Config
 from .values import option
 
-Source = Union[Location, ModelLike]
+ModelOrPath = Union[Location, ModelLike]
 Sides = Union[int, Sequence[int]]
 
 
@@ -90,7 +90,9 @@ class Overrides(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Member:
+class Configured:
+    """One of a pipeline's models, with its config."""
+
     model: ModelLike
     saved: SavedModel | None
     config: Config
@@ -136,13 +138,13 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Members:
-    each: Sequence[Member]
+    each: Sequence[Configured]
     weights: Sequence[float] | None
 
     @classmethod
     def open(
         cls,
-        given: Source | Sequence[Source],
+        given: ModelOrPath | Sequence[ModelOrPath],
         runtime: Runtime,
         any_size: bool,
         config: Location | None,
@@ -172,10 +174,10 @@ class Members:
                 _refuse_hidden_config(model)
             if found.any_size and model is not source:
                 model = load(source, check_shape=False)
-            each.append(Member(model, saved, found.for_model(saved) if saved else found))
+            each.append(Configured(model, saved, found.for_model(saved) if saved else found))
         return cls(each, weights)
 
-    def __iter__(self) -> Iterator[Member]:
+    def __iter__(self) -> Iterator[Configured]:
         return iter(self.each)
 
     @property

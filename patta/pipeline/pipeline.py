@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Union, cast
+from typing import Any, Union, cast
 
 import numpy as np
 
@@ -22,16 +22,17 @@ from ..support import checks
 from ..wrappers import TTAWrapper
 from . import alias_text, cropping, inputs
 from .bands import Bands
-from .feed import Feed, Raising, Reporter
+from .feed import Feed
 from .folders import FolderRun, Summary
 from .images import InMemory, Location
 from .inputs import Locations, Sample, as_paths
 from .job import Job
 from .labelled import Labelled
-from .members import Members, Overrides, Runtime, Sides, Source, as_size
+from .members import Members, ModelOrPath, Overrides, Runtime, Sides, as_size
 from .preprocessing import Centre, Numbers
 from .ranks import Ranks
 from .reader import Reader, channels_taken
+from .reporting import OnError, Reporter
 from .results import Labelling, Result
 from .scene_results import ready
 from .values import MAX_PIXELS, OVERLAP, option
@@ -93,7 +94,7 @@ class Pipeline:
 
     def __init__(
         self,
-        model: Source | Sequence[Source],
+        model: ModelOrPath | Sequence[ModelOrPath],
         transforms: PolicyLike | Location,
         *,
         task: str | None = None,
@@ -225,7 +226,7 @@ class Pipeline:
         self,
         inputs: Input | Iterable[Input],
         *,
-        on_error: Callable[[str, BaseException], object] | None = None,
+        on_error: OnError = None,
     ) -> Iterator[Result]:
         """The results for images, folders and list files, with the next images read meanwhile.
 
@@ -258,7 +259,7 @@ class Pipeline:
         coco: Location | None = None,
         overlay: bool = False,
         overwrite: bool = False,
-        on_error: Callable[[str, BaseException], object] | None = None,
+        on_error: OnError = None,
     ) -> Path:
         """Write what `patta predict` writes, or resume it, and give the table's path.
 
@@ -266,7 +267,7 @@ class Pipeline:
         that fails raises an error, unless `on_error` is there, as for `map`.
         """
         ids = None if coco is None else Path(coco)
-        run = FolderRun(self._job, self._root, overlay, Ranks(), Raising(on_error), ids)
+        run = FolderRun(self._job, self._root, overlay, Ranks(), Reporter(on_error), ids)
         return cast(Summary, run.write(as_paths(inputs), Path(out), format, overwrite)).table
 
     def labelled(

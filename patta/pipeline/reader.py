@@ -17,13 +17,13 @@ from . import tiffs
 from .bands import Bands
 from .images import InMemory, Location
 from .inputs import Sample
-from .members import Layout, Member, Members, Overrides
+from .members import Configured, Layout, Members, Overrides
 from .rasters import has_rasterio
 from .scenes import Date, Pixels, Scene
 from .values import option
 
 
-def _second_input(member: Member, extras: Sequence[str]) -> str | None:
+def _second_input(member: Configured, extras: Sequence[str]) -> str | None:
     """The name of the input for a second image, if the model needs one."""
     names = [spec.name for spec in member.specs]
     if not names:
@@ -79,7 +79,7 @@ class Reader:
             reader._each(2)  # A model that cannot take two dates fails now, not for each image.
         return reader
 
-    def sources(self, sample: Sample) -> list[str | InMemory]:
+    def dates(self, sample: Sample) -> list[str | InMemory]:
         """The first date, and the second if there is one."""
         first, second = sample.path or cast(InMemory, sample.pixels), sample.after
         if second is None and self.after and not os.path.isdir(self.after):
@@ -113,7 +113,7 @@ class Reader:
 
     def scene(self, sample: Sample, by_window: bool) -> Scene | None:
         """None for pictures. Those that are TIFFs count as scenes if they can be read by window."""
-        sources = self.sources(sample)
+        sources = self.dates(sample)
         bands = self._each(len(sources))
         for later in (x for x in sources[1:] if isinstance(x, str) and not os.path.exists(x)):
             raise ValueError(f"It has no second date: there is no file {later}.")
@@ -129,7 +129,7 @@ class Reader:
         return Scene(dates, self.max_pixels)
 
     def pictures(self, sample: Sample) -> Pixels:
-        sources = self.sources(sample)
+        sources = self.dates(sample)
         bands = self._each(len(sources))
         plain = (x.filled(0) if isinstance(x, np.ma.MaskedArray) else x for x in sources)
         dates = [bands.of_picture(x, self.max_pixels) for x in plain]

@@ -20,16 +20,18 @@ from ..wrappers import TTAWrapper, plan_of
 from .annotations import Entry
 from .array_files import as_npy
 from .feed import Item
-from .images import Location, write_image
-from .inputs import Label, Sample
+from .images import Location, encode, write_image
+from .inputs import Sample, Truth
 from .preprocessing import Normalize
 from .store import Row
 from .values import option
 
-Reader = TypeVar("Reader", bound=Bound[Any])
+OwnBound = TypeVar("OwnBound", bound=Bound[Any])
 Values = tuple[np.ndarray, Optional[np.ndarray]]  # A result's value and its scores.
 
 MAPS = ("value", "entropy", "agreement", "scores", "std")  # The arrays of a result that is a map.
+# The options of the tasks that choose among classes.
+OF_CLASSES = ("activation", "multi_label", "threshold", "uncertainty", "save_scores")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +88,10 @@ class Result:
         return self.task.rows(replace(self, value=value))
 
 
+def overlay_file(result: Result, stem: str) -> dict[str, bytes]:
+    return {f"overlays/{stem}.jpg": encode(result.draw(), ".jpg")}
+
+
 def masked(result: Result, valid: np.ndarray) -> Result:
     """With its maps masked where the image has no data."""
     maps: Any = {
@@ -112,7 +118,7 @@ class Labelling(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task(Generic[Reader]):
+class Task(Generic[OwnBound]):
     """All that is particular to one kind of model, between a wrapper and files."""
 
     name: ClassVar[str]
@@ -147,7 +153,7 @@ class Task(Generic[Reader]):
 
     def result(self, item: Item, outcome: Outcome, row: int) -> Result:
         """One image's part of a batch's outcome, taken back along its preprocessing."""
-        bound, rows = cast(Reader, outcome.bound), slice(row, row + 1)
+        bound, rows = cast(OwnBound, outcome.bound), slice(row, row + 1)
         require_numbers(x := outcome.value[rows], finite=True)
         std, entropy, agreement = (
             None if found is None else self.restore_measure(found[rows], bound, item.route)
@@ -160,11 +166,11 @@ class Task(Generic[Reader]):
         path = item.sample.path or None
         return Result(value, scores, item.image, path, self, std, entropy, agreement, used)
 
-    def read(self, x: np.ndarray, bound: Reader, item: Item) -> Values:
+    def read(self, x: np.ndarray, bound: OwnBound, item: Item) -> Values:
         """A result's value and scores, from a batch of one that is in the image's pixels."""
         raise NotImplementedError
 
-    def restore_measure(self, x: np.ndarray, bound: Reader, route: Route) -> np.ndarray:
+    def restore_measure(self, x: np.ndarray, bound: OwnBound, route: Route) -> np.ndarray:
         """One image's deviation, entropy or agreement, from a batch of one."""
         return x[0]
 
@@ -207,9 +213,13 @@ class Task(Generic[Reader]):
         """The samples with their labels, and the classes' names."""
         raise ValueError(f"No labels can be read for the task {self.name}.")
 
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> Label | None:
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> Truth | None:
         """A sample's label in the terms of the wrapper's result, or None if it has no such."""
         raise NotImplementedError
+
+    def raster_of(self, sample: Sample) -> str | None:
+        """The path of a sample's label, if that can be read by window."""
+        return None
 
     def decide(self, x: np.ndarray, classes: Classes) -> np.ndarray:
         if not classes.independent and classes.threshold != 0.5:

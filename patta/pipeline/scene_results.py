@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,27 +11,21 @@ from typing import Any
 import numpy as np
 
 from ..support.progress import bar
-from . import geojson, geotiffs
 from .feed import Item
-from .images import Location, encode
-from .results import Result, Task
-from .scene_runs import LIGHT, MAPS, SceneRun
-from .store import Row, Store
-from .strips import Advance, count_tiles
+from .images import Location
+from .reporting import Advance
+from .results import MAPS, Result, overlay_file
+from .scene_runs import LIGHT, SceneRun, Targets
+from .store import Row, Store, require_suffix
+from .strips import count_tiles
 from .values import option
 
 SMALL = 2048 * 2048  # A scene of up to so many pixels is run at once, like any image.
 
-_FOLDERS = {"scores": "scores", "uncertainty": "entropy"}  # Any other one is for the value.
-
-
-def _no_progress(steps: float) -> None:
-    pass
-
 
 def _on_demand(name: str) -> Any:
     def field(result: SceneResult) -> Any:
-        result.run.hold((*LIGHT, name) if name in MAPS else LIGHT, _no_progress)
+        result.run.hold((*LIGHT, name) if name in MAPS else LIGHT)
         return result.run.held[name]
 
     return property(field)
@@ -63,25 +56,12 @@ class SceneResult(Result):
         self.run.require_room()
         return self.run.scene.read(self.run.scene.whole).dates[0]
 
-    def _missing(self) -> np.ndarray:
-        plane = self.value[(0,) * (self.value.ndim - 2)]
-        is_float = plane.dtype.kind == "f"
-        return np.isnan(plane) if is_float else plane == geotiffs.no_data(plane.dtype)
-
     def rows(self) -> list[Row]:
-        value = self.value
-        if self.task.kind.is_map:
-            # Runs need every pixel, so there those without data count as background.
-            missing = self._missing()
-            value = np.where(missing, 0, value) if self.task.rle else value[..., None, ~missing]
-            if not value.size:
-                return []
-        return self.task.rows(replace(self.run.form, value=value))
+        return self.run.whole().rows()
 
     def draw(self, path: Location | None = None) -> np.ndarray:
-        image, value = self.image, self.value
-        value = np.where(self._missing(), 0, value) if self.task.kind.is_map else value
-        return replace(self.run.form, value=value, image=image).draw(path)
+        image = self.image  # A scene that is too large to draw fails before it is run.
+        return replace(self.run.whole(), image=image).draw(path)
 
     def save(
         self,
@@ -105,32 +85,16 @@ class SceneResult(Result):
         with bar("Tiles", count_tiles(self.task, self.run.scene), progress) as advance:
             self.run.write(targets, None, advance)
 
-    def _check(self, targets: Mapping[str, Path]) -> None:
-        is_map, scene = self.task.kind.is_map, self.run.scene
-        if not is_map and len(targets) > 1:
-            raise ValueError("Boxes hold their own scores. Leave out scores= and uncertainty=.")
+    def _check(self, targets: Targets) -> None:
+        self.run.check(targets)
         if "entropy" in targets and not self.task.uncertainty:
             raise ValueError(f"The pipeline needs {option('uncertainty')} to measure that.")
-        suffixes = (".tif", ".tiff") if is_map else (".geojson", ".json")
         for path in targets.values():
-            if path.suffix.lower() not in suffixes or path.is_dir():
-                raise ValueError(f"{path} must be a {' or '.join(suffixes)} file.")
-            if path.exists() and any(path.samefile(x.raster.path) for x in scene.dates):
+            require_suffix(path, self.run.suffixes)
+            if path.exists() and any(path.samefile(x.raster.path) for x in self.run.scene.dates):
                 raise ValueError(f"{path} is the scene itself. Choose another file.")
         if len({path.resolve() for path in targets.values()}) < len(targets):
             raise ValueError("The value, the scores and the uncertainty need a file each.")
-        if not is_map and not geojson.can_locate(scene.place):
-            raise ValueError("GeoJSON needs a scene with a CRS, and a transform or control points.")
-
-
-def keeps_place(task: Task) -> bool:
-    """Whether a task's results lie on the map, which holds for just those that can be tiled."""
-    return "tile" in task.options
-
-
-def folders(task: Task) -> list[str]:
-    """Those that only the results of scenes go to."""
-    return [geojson.FOLDER] if keeps_place(task) and not task.kind.is_map else []
 
 
 def ready(result: Result) -> Result:
@@ -138,16 +102,9 @@ def ready(result: Result) -> Result:
     if isinstance(result, SceneResult):
         scene = result.run.scene
         if math.prod(scene.size) <= min(SMALL, scene.max_pixels):
-            result.run.hold(MAPS, _no_progress)
+            result.run.hold(MAPS)
             result.image  # noqa: B018  It is kept from here on.
     return result
-
-
-def try_out(result: SceneResult, overlay: bool) -> None:
-    """Raise if the first strip fails."""
-    if overlay or (result.task.rle and result.task.kind.is_map):
-        result.run.require_room()
-    next(result.run.strips(_no_progress))
 
 
 def write_in(
@@ -155,21 +112,10 @@ def write_in(
 ) -> tuple[list[Row], dict[str, bytes | None]]:
     """The command's rows and files for a scene. A file without content is in its place already."""
     run, task = result.run, result.task
-    files: dict[str, bytes | None] = {}
     if overlay:
         run.require_room()
-    if overlay or task.rle or not task.kind.is_map:  # These need the whole value.
+    if overlay or task.rle:  # These need the whole value.
         run.hold((*LIGHT, "scores") if task.save_scores else LIGHT, advance)
-    if overlay:
-        files[f"overlays/{stem}.jpg"] = encode(result.draw(), ".jpg")
-    if task.kind.is_map:
-        paths = {_FOLDERS.get(name, "value"): f"{name}/{stem}.tif" for name in task.folders()}
-    elif geojson.can_locate(run.scene.place):
-        paths = {"value": f"{geojson.FOLDER}/{stem}.geojson"}
-    else:
-        return result.rows(), files
+    drawn, paths = overlay_file(result, stem) if overlay else {}, run.paths(stem)
     run.write({name: store.folder / path for name, path in paths.items()}, store.state, advance)
-    files.update(dict.fromkeys(paths.values()))
-    if task.rle or not task.kind.is_map:
-        return result.rows(), files
-    return task.rows_naming(paths["value"], run.form), files
+    return run.table_rows(paths), {**drawn, **dict.fromkeys(paths.values())}

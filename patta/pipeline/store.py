@@ -28,12 +28,16 @@ PICTURE_FOLDERS = (
 Row = dict[str, Union[str, float, None]]
 
 
+def require_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise ValueError(f"{path} must be a {' or '.join(suffixes)} file.")
+
+
 def check_target(
     path: Path, suffixes: tuple[str, ...], overwrite: bool, inputs: Iterable[Path | str | None]
 ) -> None:
     """Refuse a file to write before the work for it is done."""
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise ValueError(f"{path} must be a {' or '.join(suffixes)} file.")
+    require_suffix(path, suffixes)
     if not path.exists():
         return
     if any(given and os.path.exists(given) and path.samefile(given) for given in inputs):

@@ -15,10 +15,9 @@ from ..views.routes import View
 from ..wrappers import plan_of
 from .feed import Feed, Item
 from .geotiffs import BLOCK
+from .reporting import Advance
 from .results import Result, Task
 from .scenes import Pixels, Scene
-
-Advance = Callable[[float], None]
 
 
 class Strip(NamedTuple):

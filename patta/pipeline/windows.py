@@ -8,15 +8,14 @@ from typing import Any, Callable, NamedTuple, cast
 
 import numpy as np
 
-from ..kinds.mask import Mask
 from ..wrappers import plan_of
-from . import labels, tiffs
+from . import labels
 from .feed import Feed, Item
 from .preprocessing import Margin
 from .rasters import Box, Raster
-from .results import Task
+from .reporting import Advance
+from .results import Task, magnified
 from .scenes import Scene
-from .strips import Advance
 
 SIDE = 2048  # About so many pixels of a window's side are scored.
 
@@ -51,9 +50,8 @@ def target(task: Task, item: Item, scene: Scene) -> Any:
 
 def _reader(task: Task, item: Item, scene: Scene) -> Targets | None:
     """Masks in TIFFs are read by window, and other targets whole."""
-    label = item.sample.label
-    if isinstance(task.kind, Mask) and isinstance(label, str) and tiffs.inspect(label):
-        return _of_raster(label, scene, item)
+    if path := task.raster_of(item.sample):
+        return _of_raster(path, scene, item)
     whole: Any = task.target(item.sample, item.route, scene.max_pixels)
     if whole is None or not item.is_windowed:
         return None if whole is None else lambda box: whole
@@ -86,8 +84,7 @@ def _of_raster(path: str, scene: Scene, item: Item) -> Targets:
 
 def _hidden(target: np.ndarray, where: np.ndarray, item: Item) -> np.ndarray:
     """The target with some of the image's pixels left out. It may be padded, or magnified."""
-    factor = 1 if item.route.view.has(Margin) else target.shape[-1] // where.shape[-1]
-    where = where.repeat(factor, -2).repeat(factor, -1) if factor > 1 else where
+    where = where if item.route.view.has(Margin) else magnified(where, target)
     mask = np.ma.getmaskarray(target).copy()
     mask[..., : where.shape[-2], : where.shape[-1]] |= where
     return np.ma.masked_array(target, mask)

@@ -15,23 +15,14 @@ from .. import labels
 from ..feed import Item
 from ..inputs import Sample
 from ..pictures import Canvas
-from ..results import Labelling, Result, Task, Values, rounded
+from ..results import OF_CLASSES, Labelling, Result, Task, Values, rounded
 from ..store import Row
 from ..values import option
 
 
 class Classify(Task[BoundLabel]):
     name, kind_type = "classify", Label
-    options: ClassVar[tuple[str, ...]] = (
-        "activation",
-        "multi_label",
-        "threshold",
-        "early_exit",
-        "crop",
-        "top_k",
-        "uncertainty",
-        "save_scores",
-    )
+    options: ClassVar[tuple[str, ...]] = (*OF_CLASSES, "early_exit", "crop", "top_k")
 
     def read(self, x: np.ndarray, bound: BoundLabel, item: Item) -> Values:
         scores = _flat(x)

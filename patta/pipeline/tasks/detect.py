@@ -13,7 +13,7 @@ from ...models.programs import Program
 from ...views.routes import Route
 from ..annotations import Coco, Entry
 from ..feed import Item
-from ..inputs import Label, Sample
+from ..inputs import Sample, Truth
 from ..pictures import Canvas
 from ..preprocessing import origin_of
 from ..results import Labelling, Result, Task, Values, rounded
@@ -87,7 +87,7 @@ class Detect(Task[BoundDetections[Any]]):
         coco = Coco(given.labels, self.class_names)
         return coco.labelled(given.samples, lambda entries: self.label(entries, coco.classes))
 
-    def label(self, entries: list[Entry], classes: dict[Any, int]) -> Label:
+    def label(self, entries: list[Entry], classes: dict[Any, int]) -> Truth:
         """Rows of the class, the corners, and 1 for what is neither right nor wrong."""
         rows = [[classes[e["category_id"]], *self.corners(e), self.is_unscored(e)] for e in entries]
         return np.array(rows, "float64").reshape(len(entries), len(self.columns) + 2)
@@ -99,7 +99,7 @@ class Detect(Task[BoundDetections[Any]]):
     def is_unscored(self, entry: Entry) -> bool:
         return bool(entry.get("iscrowd"))
 
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> Label | None:
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> Truth | None:
         """The wrapper divides by `scale_factor`, so only a border moves its boxes."""
         if not isinstance(sample.label, np.ndarray):
             return None

@@ -15,7 +15,7 @@ from ...views.routes import Route
 from .. import pictures
 from ..annotations import Entry
 from ..feed import Item
-from ..inputs import Label, Sample
+from ..inputs import Sample, Truth
 from ..results import Result
 from ..store import Row
 from .detect import Detect
@@ -55,11 +55,11 @@ class DetectInstances(Detect):
         drawn = result.objects.select(self.is_drawn(result))
         return pictures.with_patches(result.image, list(drawn.patches()))
 
-    def label(self, entries: list[Entry], classes: dict[Any, int]) -> Label:
+    def label(self, entries: list[Entry], classes: dict[Any, int]) -> Truth:
         labels = [classes[entry["category_id"]] for entry in entries]
         return labels, [e["segmentation"] for e in entries], list(map(self.is_unscored, entries))
 
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> Label | None:
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> Truth | None:
         if not isinstance(sample.label, tuple):
             return None
         labels, shapes, crowd = sample.label

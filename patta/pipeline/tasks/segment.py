@@ -11,25 +11,17 @@ from ...kinds.mask import BoundMask, Mask
 from ...merging import runs
 from ...merging.patches import Patch
 from ...views.routes import Route
-from .. import labels, pictures
+from .. import labels, pictures, tiffs
 from ..feed import Item
 from ..images import encode
 from ..inputs import Sample
-from ..results import Labelling, Result, Task, Values
+from ..results import OF_CLASSES, Labelling, Result, Task, Values
 from ..store import Row
 
 
 class Segment(Task[BoundMask]):
     name, kind_type = "segment", Mask
-    options = (
-        "activation",
-        "multi_label",
-        "threshold",
-        "tile",
-        "uncertainty",
-        "save_scores",
-        "rle",
-    )
+    options = (*OF_CLASSES, "tile", "rle")
 
     def read(self, x: np.ndarray, bound: BoundMask, item: Item) -> Values:
         if not arrays.is_float(x):
@@ -88,6 +80,10 @@ class Segment(Task[BoundMask]):
 
     def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
         return labels.with_masks(given.samples, given.labels, self.class_names), self.class_names
+
+    def raster_of(self, sample: Sample) -> str | None:
+        label = sample.label
+        return label if isinstance(label, str) and tiffs.inspect(label) else None
 
     def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
         if not isinstance(sample.label, (str, tuple)):
