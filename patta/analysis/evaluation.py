@@ -10,13 +10,13 @@ from ..pipeline.pipeline import Pipeline
 from ..support import checks
 from ..wrappers import TTAWrapper
 from . import batches, sources
+from .batch_run import BatchRun
 from .batches import Groups
 from .measurements import Effort, Measurements
 from .metrics.scorer import Metric, Scoring
 from .report import Report
 from .sources import DataOrFiles
 from .subject import Subject
-from .trial import Trial
 
 __all__ = ["Measurements", "evaluate", "measure"]
 
@@ -96,10 +96,8 @@ def measure(
     The arguments are those of `evaluate`. `Measurements.combine` joins the results.
     """
     wrapper, data, class_names = sources.opened(wrapper, data, labels, class_names)
-    subject, scoring = (
-        Subject(wrapper, output),
-        Scoring(metric, class_names, ignore_index, pck_threshold),
-    )
+    subject = Subject(wrapper, output)
+    scoring = Scoring(metric, class_names, ignore_index, pck_threshold)
     views = [
         (looks[0].view.name, looks[0].weight / subject.plain[0].weight) for looks in subject.looks
     ]
@@ -109,5 +107,5 @@ def measure(
         if index == 1:  # The first batch pays for warming the model up.
             found.effort = Effort(found.effort.passes, found.effort.cost)
         with subject.plan.running(batch.call) as engine:
-            Trial(subject, engine, batch, found, scoring).run()
+            BatchRun(subject, engine, batch, found, scoring).run()
     return found

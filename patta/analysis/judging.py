@@ -61,10 +61,8 @@ class Judge:
             if best != choices[-1][-1] or limit.budget < search.cost(best)
         ]
         options.append(self._option(choices[-1][-1], limit, gain))
-        chosen, spending = (
-            self._option(mix, limit, gain),
-            self._spending(mix, limit, self.everything),
-        )
+        chosen = self._option(mix, limit, gain)
+        spending = self._spending(mix, limit, self.everything)
         chosen.wrapper.tuning = Tuning(
             metric=self.scorer.metric,
             unit=self.scorer.unit,

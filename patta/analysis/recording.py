@@ -12,11 +12,12 @@ import numpy as np
 from ..engine.looks import Look
 from ..engine.loop import Engine
 from ..kinds.kind import Bound
+from ..merging.scores import require_numbers
 from ..views.routes import Undone, View
 from .batches import Batch
 from .metrics import scorer_for
 from .metrics.scorer import Census, Scoring, Truth
-from .subject import Subject, require_numbers
+from .subject import Subject
 
 JOINED_VALUES = 2**18  # Batches of class scores are read together until a view has so many.
 

@@ -6,13 +6,12 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
-import numpy as np
-
 from .. import arrays
 from ..arrays.sizes import Size
 from ..engine.ensemble import Ensemble
 from ..engine.looks import Look
 from ..engine.loop import Engine
+from ..engine.outcomes import Outcome
 from ..kinds.kind import Bound, Key
 from ..merging.merge import takes_weights
 from ..policies.policy import Recipe, Views, as_policy
@@ -21,7 +20,6 @@ from ..transforms import FiveCrops, Resize
 from ..views.geometry import Crop
 from ..views.routes import Undone, View
 from ..wrappers import TTAWrapper, plan_of
-from .strides import as_stored
 
 Outputs = list[tuple[Look, Undone]]  # Of one view, by member.
 
@@ -73,8 +71,7 @@ class Subject:
 
     def size_shown(self, look: Look, size: Size) -> Size:
         """What the member gets of an image of this size, after any preprocessing of its own."""
-        before = self.plan.ensemble[look.member].model.before
-        return View((*before, *look.view.steps)).predict(size).trail[-1]
+        return look.size_for(self.plan.ensemble[look.member].model, size)
 
     def cost(self, look: Look, size: Size) -> float:
         """The pixels that the member sees, over those of its plain view."""
@@ -121,18 +118,7 @@ def merged(bound: Bound[Any], outputs: Iterable[tuple[Look, Undone]]) -> Any:
 
 def result_of(merge: Any, bound: Bound[Any]) -> Any:
     """A sum is scored as a mean, so that a threshold keeps its meaning."""
-    x = _on_host(merge.result())
-    return x / _on_host(merge.tally.total(x)) if bound.kind.merge_mode == "sum" else x
-
-
-def require_numbers(x: Any) -> None:
-    """A merge may hide a NaN, and a metric would take it for a miss."""
-    if (
-        isinstance(x, np.ndarray)
-        and arrays.is_float(x)
-        and np.isnan(as_stored(x)[0].max(initial=0))
-    ):
-        raise ValueError("The model's output holds NaN, which cannot be scored.")
+    return _on_host(Outcome.of(bound, merge).mean)
 
 
 def _on_host(x: Any) -> Any:

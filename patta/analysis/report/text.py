@@ -6,6 +6,7 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
+from ...support.text import printable
 from .tables import Table
 
 MOST_LINES = 20  # Of a table.
@@ -20,21 +21,16 @@ def render(sentences: Iterable[str], tables: Iterable[Table]) -> str:
     console = Console(
         file=out, width=100, markup=False, emoji=False, color_system=None, force_jupyter=False
     )
-    console.print(*map(_printable, sentences), sep="\n")
+    console.print(*map(printable, sentences), sep="\n")
     for title, header, lines in tables:
         if not lines:
             continue
         grid = Grid(box=box.MARKDOWN, show_edge=False)
         for index, name in enumerate(header):
             side: Any = "left" if index == 0 or name in ("for", "varies with", "views") else "right"
-            grid.add_column(_printable(name), justify=side, overflow="fold")
+            grid.add_column(printable(name), justify=side, overflow="fold")
         for line in lines[:MOST_LINES]:
-            grid.add_row(*map(_printable, line))
+            grid.add_row(*map(printable, line))
         more = f" ({MOST_LINES} of {len(lines):,})" if len(lines) > MOST_LINES else ""
-        console.print("", _printable(title) + more, grid, sep="\n")
+        console.print("", printable(title) + more, grid, sep="\n")
     return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
-
-
-def _printable(text: str) -> str:
-    """A control character in a name would command the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

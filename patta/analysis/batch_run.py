@@ -12,6 +12,7 @@ import numpy as np
 from .. import arrays
 from ..engine.looks import Look
 from ..engine.loop import Engine
+from ..merging.scores import require_numbers
 from ..views.routes import Undone
 from . import cases, exits, sensitivity
 from .batches import Batch
@@ -19,10 +20,10 @@ from .measurements import Effort, Measurements
 from .metrics import scorer_for
 from .metrics.rows import Rows
 from .metrics.scorer import Scoring, Truth, classes_of
-from .subject import Subject, require_numbers, result_of
+from .subject import Subject, result_of
 
 
-class Trial:
+class BatchRun:
     """The baseline runs at once, and apart, so that its time is its own."""
 
     def __init__(
@@ -31,10 +32,9 @@ class Trial:
         self.subject, self.engine, self.batch, self.found = subject, engine, batch, found
         self.bound, self.seconds = engine.bounds[subject.index], 0.0
         self.plain_outputs = list(self._outputs(subject.looks[0]))
-        self.plain_seconds, self.seconds = (
-            self.seconds,
-            self.seconds * bool(subject.looks[0][0].weight),
-        )
+        self.plain_seconds = self.seconds
+        if not subject.looks[0][0].weight:  # The wrapper itself would not run the baseline.
+            self.seconds = 0.0
         self.plain = self._of_all_members(self.plain_outputs)
         self.scorer = found.scorer = found.scorer or scorer_for(scoring, self.plain, self.bound)
         self.truth = Truth(self.scorer.read(batch.targets, self.plain), self.bound, batch.call.size)
