@@ -158,9 +158,13 @@ def test_float64_is_not_narrowed(tmp_path):
 
 
 @pytest.mark.skipif(not PADDLE_3, reason="only a .json is judged operator by operator")
-def test_an_exported_flip_counts_in_float64_but_runs_on_openvino(segmenter, tmp_path):
-    wrapper = tta.SegmentationTTAWrapper(segmenter[0], tta.aliases.d4_transform())
-    model = tta.load_model(tta.export(wrapper, tmp_path, [None, 3, None, None]), "openvino")
+@pytest.mark.parametrize("shape", [[None, 3, None, None], [2, 3, 9, 301]])
+def test_an_exported_flip_counts_in_float64_but_runs_on_openvino(
+    shape, segmenter, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(candidates, "PATIENCE_SECONDS", 30)
+    wrapper = tta.SegmentationTTAWrapper(tta.load_model(segmenter[1]), tta.aliases.d4_transform())
+    model = tta.load_model(tta.export(wrapper, tmp_path, shape), "openvino")
     close(model(noise(2, 3, 9, 301)), wrapper(noise(2, 3, 9, 301)))
 
 

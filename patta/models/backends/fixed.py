@@ -54,7 +54,7 @@ class FixedShapes:
         """OpenVINO fuses other operators for a fixed shape, so the new engine is proved too."""
         shapes = shapes_of(inputs)
         del self.calls[shapes]
-        # The user's call is waiting, and some graphs take minutes to compile for a fixed shape.
+        # The user's call is waiting, and the compiler may hang on a graph once its shape is fixed.
         patience = max(MIN_PATIENCE_SECONDS, 3 * (self.cost + pass_seconds))
         try:
             trial = Trial(inputs, self.general(inputs, self.saved.program.output_count))

@@ -15,8 +15,9 @@ from . import arithmetic, detection, layers, resizing, selection, shaping  # noq
 from .library import ops, ov
 from .nodes import OPERATORS, Model, Node, keywords_of, output, rank, require, value
 
+# Only counts of pixels get here in float64. Left so, they send the compiler into an endless loop.
 _TYPES = {
-    "0.t_f32": ov.Type.f32, "0.t_f64": ov.Type.f64, "0.t_i32": ov.Type.i32, "0.t_i64": ov.Type.i64,
+    "0.t_f32": ov.Type.f32, "0.t_f64": ov.Type.f32, "0.t_i32": ov.Type.i32, "0.t_i64": ov.Type.i64,
     "0.t_ui8": ov.Type.u8, "0.t_i8": ov.Type.i8, "0.t_bool": ov.Type.boolean,
 }  # fmt: skip
 
