@@ -103,7 +103,7 @@ def imagenet(options):
     }
     limits = {"max_cost=3": {"max_cost": 3}, "budget=1.5": {"budget": 1.5}}
     lines = {name: [] for name in (*fixed, *limits)}
-    for seed in range(options.splits):
+    for seed in range(options.seed, options.seed + options.splits):
         seen, unseen = replay.halves(seed)
         wrappers = [replay.wrapper(alias) for alias in fixed.values()]
         wrappers += [tta.tune(pool, replay.data(seen), **limit) for limit in limits.values()]
@@ -140,7 +140,7 @@ def budget_time(options):
     real = {view.view.name: view for view in tta.aliases.candidate_transform(224, 224)}
     by_hand = classifiers.ten_crops_on_openvino(classifiers.MODELS["resnet18"]())
     lines = []
-    for seed in range(options.splits):
+    for seed in range(options.seed, options.seed + options.splits):
         seen, unseen = replay.halves(seed)
         small, rows = tta.tune(pool, replay.data(seen), budget=1.5), unseen[:96]
         views = [real[view.name] for view in small.transforms.views]
@@ -250,6 +250,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--step", type=int, default=1, help="2 takes every second photograph")
+    parser.add_argument("--seed", type=int, default=0, help="of the first split")
     parser.add_argument("--splits", type=int, default=25)
     parser.add_argument(
         "--models", nargs="+", choices=classifiers.MODELS, default=classifiers.MODELS
