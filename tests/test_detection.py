@@ -7,6 +7,7 @@ from support import close, noise, save
 
 import patta as tta
 from patta import DetectionTTAWrapper as Detect
+from patta.merging import fusion
 
 FLIP, D4 = tta.aliases.hflip_transform(), tta.aliases.d4_transform()
 
@@ -279,3 +280,23 @@ def test_a_mirror_makes_no_object_of_a_box_that_ends_before_it_starts():
 def test_an_accelerated_detectors_inputs_are_known_by_position():
     wrapper = Detect(tta.accelerate(WithoutImShape()), FLIP)
     close(wrapper(noise(1, 1, 8, 16), np.float32([[2, 4]]))[0], [[1, 0.5, 1, 1, 3, 3]])
+
+
+@pytest.mark.parametrize("chains", [False, True])
+def test_groups_are_those_of_joining_one_pair_at_a_time(chains):
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        objects, views = rng.integers(12, size=30), rng.integers(5, size=30)
+        strengths = rng.integers(1, 20, 30) / 20  # Some are tied.
+        odds = np.where(objects[:, None] == objects, 0.9, 0.01) * (views[:, None] < views)
+        pairs = np.array(np.nonzero(rng.random((30, 30)) < odds))
+        overlaps = rng.uniform(0.45, 1, pairs.shape[1])
+        links = {tuple(pair): by for pair, by in zip(pairs.T.tolist(), overlaps) if by > 0.5}
+        leaders = np.arange(30)
+        for pair in sorted(links, key=lambda at: -(links[at] ** 2) * strengths[list(at)].prod()):
+            a, b = leaders[list(pair)]
+            both = np.isin(leaders, [a, b])
+            is_linked = chains or (a, b) in links or (b, a) in links
+            if is_linked and len(set(views[both])) == both.sum():
+                leaders[both] = a if strengths[a] >= strengths[b] else b
+        close(fusion.group(pairs, overlaps, 0.5, views, strengths, chains), leaders)

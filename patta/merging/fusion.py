@@ -165,8 +165,38 @@ def group(
     members overlap too, unless they may be `chains`.
     """
     pairs, overlaps = pairs[:, overlaps > threshold], overlaps[overlaps > threshold]
+    leaders, is_settled = _cliques(pairs, strengths)
+    pairs, overlaps = pairs[:, ~is_settled], overlaps[~is_settled]
     merits = overlaps**2 * strengths[pairs].prod(0)
-    links = list(zip(*pairs[:, np.argsort(-merits, kind="stable")].tolist()))
+    disputed, places = np.unique(pairs[:, np.argsort(-merits, kind="stable")], return_inverse=True)
+    links = list(zip(*places.reshape(2, -1).tolist()))
+    leaders[disputed] = disputed[_joined(links, views[disputed], strengths[disputed], chains)]
+    return leaders
+
+
+def _cliques(pairs: np.ndarray, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each object's strongest partner or itself, and the pairs for which that is the last word.
+
+    Most objects overlap all others of their group and no stranger, so the order cannot matter.
+    """
+    by_strength = np.argsort(strengths, kind="stable")
+    ranks = np.argsort(by_strength)
+    best = ranks.copy()
+    np.maximum.at(best, pairs.ravel(), ranks[pairs[::-1]].ravel())
+    leaders, count = by_strength[best], len(strengths)
+    ends = leaders[pairs]
+    sizes = np.bincount(leaders, minlength=count)
+    is_clique = np.bincount(ends[0], minlength=count) == sizes * (sizes - 1) // 2
+    is_clique[ends[:, ends[0] != ends[1]]] = False
+    is_tied = (strengths == strengths[leaders]) & (leaders != np.arange(count))
+    is_clique[leaders[is_tied]] = False
+    return leaders, is_clique[ends[0]]
+
+
+def _joined(
+    links: list[tuple[int, int]], views: np.ndarray, strengths: np.ndarray, chains: bool
+) -> np.ndarray:
+    """Each object's leader, once the links have been followed in order."""
     linked, strength = set(links), strengths.tolist()
     leaders, members = list(range(len(views))), [{view: i} for i, view in enumerate(views.tolist())]
     for first, second in links:
