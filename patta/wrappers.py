@@ -54,7 +54,7 @@ class TTAWrapper(Native):
             stacked views; for boxes "wbf" or "nms". A kind's own mode comes first.
         weights: One for each view. A view of weight 0 is not run.
         activation: "softmax", "sigmoid" or a function, for each view's scores. It is not applied
-            to a saved model that already ends in it.
+            to a model that already ends in it.
         early_exit: Stop showing views of an image once its class is clear. A higher number than
             0.8 is more careful.
         pad_to_multiple: Pad each view below and to the right until its sides divide by this.

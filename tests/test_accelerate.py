@@ -5,10 +5,11 @@ import numpy as np
 import paddle
 import pytest
 from paddle import nn
-from support import SegNet, close, eager, noise
+from support import SegNet, close, eager, noise, save
 
 import patta as tta
 from patta.models import live
+from patta.models.interface import adapt
 
 
 def test_one_graph_serves_every_size_of_a_snapshot():
@@ -129,3 +130,17 @@ def test_other_layers_are_not_run_again_at_new_sizes():
     for height in range(8, 16):
         fast(noise(1, 3, height, 8))
     assert (sum(shapes), fast.backend) == (2, "openvino")
+
+
+def test_a_model_names_its_required_inputs_and_its_files(tmp_path):
+    class Pair(nn.Layer):
+        def forward(self, before, after, scale=1):
+            return (before - after) * scale
+
+    for model in (Pair(), paddle.Model(Pair()), tta.accelerate(Pair()), tta.Tiled(Pair(), 4)):
+        assert adapt(model).required_inputs() == ["before", "after"]
+        assert adapt(model).saved is None
+    loaded = tta.load_model(save(SegNet(), tmp_path / "model"), "jit")
+    assert adapt(loaded).required_inputs() == ["x"]
+    assert adapt(tta.Tiled(loaded, 4)).saved.path.parent == tmp_path
+    assert adapt(tta.Ensemble([loaded, loaded])).saved is None

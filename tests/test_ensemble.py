@@ -5,7 +5,18 @@ import numpy as np
 import paddle
 import pytest
 from paddle import nn
-from support import SegNet, close, eager, identity, noise, positional, resized, save, softmax
+from support import (
+    Recorder,
+    SegNet,
+    close,
+    eager,
+    identity,
+    noise,
+    positional,
+    resized,
+    save,
+    softmax,
+)
 from test_detection import detector, scene
 from test_scores import loaded
 
@@ -44,14 +55,34 @@ def test_alone_it_averages_each_output_and_may_hold_another():
     close(result["label"], 2 * x.mean((2, 3)))
 
 
-def test_members_may_differ_in_stride(tmp_path):
-    x, coarse = noise(1, 2, 8, 12), nn.AvgPool2D(4)
-    expected = (x + resized(eager(coarse, x).numpy(), (8, 12))) / 2
-    ensemble = tta.Ensemble([nn.ReLU(), coarse])
-    close(Segment(ensemble, FLIP)(x), expected)
-    close(tta.Tiled(ensemble, 4, 0)(x), expected)
-    exported = tta.export(Segment(ensemble, FLIP), tmp_path, [None, 2, None, None])
-    close(tta.load_model(exported)(x), expected)
+@pytest.mark.parametrize("order", [(1, 2, 4), (4, 2, 1), (2, 1, 4)], ids=str)
+def test_the_result_has_the_finest_stride_of_any_member(tmp_path, order):
+    x, pools = noise(1, 2, 8, 12), [nn.AvgPool2D(stride) for stride in order]
+    maps = [resized(eager(pool, x).numpy(), (8, 12)) for pool in pools]
+    ensemble, expected = tta.Ensemble(pools), np.mean(maps, 0)
+    wrapper = Segment(ensemble, FLIP)
+    close(ensemble(x), expected)
+    close(wrapper(x), expected)
+    close(wrapper.predict(x).std, np.std(maps, 0))
+    close(Segment(ensemble, FLIP, "max", max_batch=2)(x), np.max(maps, 0))
+    close(tta.load_model(tta.export(wrapper, tmp_path, [None, 2, None, None]))(x), expected)
+
+    tiles = np.concatenate([ensemble(x[..., left : left + 4]) for left in (0, 4, 8)], -1)
+    tiled = Segment(tta.Tiled(ensemble, (8, 4), 0), FLIP)
+    close(tiled.model(x), expected)
+    close(tiled(x), tiles)
+    for scored, target in [(wrapper, expected), (tiled, tiles)]:
+        report = tta.evaluate(scored, [(x, target)], metric=lambda a, b: -np.abs(a - b).max())
+        close([report.baseline, report.score], [0, 0])
+
+
+@pytest.mark.parametrize(
+    ("strides", "passes"), [((2, 2), [8, 8]), ((1, 2), [8, 8]), ((2, 1), [9, 9])]
+)
+def test_only_a_finer_later_member_costs_more_passes(strides, passes):
+    members = [Recorder(nn.AvgPool2D(stride)) for stride in strides]
+    Segment(tta.Ensemble(members), tta.aliases.d4_transform())(noise(1, 2, 8, 8))
+    assert [len(member.shapes) for member in members] == passes
 
 
 def test_detectors_are_fused_in_a_wrapper_and_in_tiles():

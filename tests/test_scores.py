@@ -1,5 +1,6 @@
 """Activations, independent classes, and saved models that end in an argmax."""
 
+import copy
 import warnings
 
 import numpy as np
@@ -172,9 +173,69 @@ def test_a_wrappers_option_is_used_or_refused():
             tta.TTAWrapper(identity, FLIP, kind, **option)
 
 
-def test_a_second_sigmoid_on_a_live_model_is_pointed_out():
-    with pytest.warns(UserWarning, match=r"lie in 0\.\.1 already"):
-        Segment(F.sigmoid, FLIP, activation="sigmoid")(noise(1, 1, 12, 12))
+SIGMOIDS = {
+    "bare": F.sigmoid,
+    "reshaped": lambda y: F.sigmoid(y).clip(1e-6, 1)[:, :1].squeeze(1),
+    "resized": lambda y: F.interpolate(F.sigmoid(y), scale_factor=2, mode="bilinear"),
+}
+
+
+@pytest.mark.parametrize("end", SIGMOIDS.values(), ids=SIGMOIDS)
+def test_a_live_or_jit_loaded_models_own_sigmoid_is_not_applied_again(tmp_path, end):
+    live, x = Ending(SegNet(), end), noise(2, 3, 4, 4)
+    expected = flip_mean(live, x)
+    from_files = paddle.jit.load(str(save(copy.deepcopy(live), tmp_path / "model")))
+    for model in (live, lambda x: live(x), from_files, tta.Tiled(live, 4), tta.Ensemble([live])):
+        wrapper = Segment(model, FLIP, activation="sigmoid")
+        close(wrapper(x), expected)
+        close(wrapper(x), expected)
+    for model in (live, from_files):
+        wrapper = Segment(model, FLIP, activation="sigmoid")
+        exported = tta.load_model(tta.export(wrapper, tmp_path / "tta", [None, 3, 4, 4]), "jit")
+        close(exported(paddle.to_tensor(x)), expected)
+    assert all(weight.grad is None for weight in live.parameters())
+
+
+def test_a_live_sigmoid_is_found_through_a_pipeline_and_through_tiles():
+    live = Ending(SegNet(), F.sigmoid)
+    plain, named = (
+        tta.Pipeline(live, FLIP, task="segment", mean=0, std=1, activation=name)
+        for name in (None, "sigmoid")
+    )
+    x = noise(1, 3, 12, 12)
+    close(named.wrapper(x), plain.wrapper(x))
+    tiled, zoom = tta.Tiled(Ending(SegNet(), F.sigmoid), 8), tta.Zoom([2])
+    close(Segment(tiled, zoom, activation="sigmoid")(x), Segment(tiled, zoom)(x))
+
+
+def test_each_output_gets_the_sigmoid_that_it_lacks(tmp_path):
+    conv = nn.Conv2D(3, 2, 1, weight_attr=nn.initializer.Constant(0.3))  # Its logits lie in 0..1.
+    live, x = Ending(conv, lambda y: [y, F.sigmoid(y)]), noise(1, 3, 12, 12)
+    expected = F.sigmoid(eager(conv, x))
+    for model in (live, paddle.jit.load(str(save(copy.deepcopy(live), tmp_path / "model")))):
+        for found in tta.TTAWrapper(model, FLIP, [tta.Mask()] * 2, activation="sigmoid")(x):
+            close(found, expected)
+
+
+def test_a_models_end_is_looked_up_once():
+    model = Recorder(F.sigmoid)
+    wrapper = Segment(model, FLIP, activation="sigmoid")
+    for _ in range(3):
+        wrapper(noise(2, 1, 4, 4))
+    assert [shape[0] for shape in model.shapes] == [2, 1, 2, 2, 2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [lambda x: 1 / (1 + np.exp(-x.numpy())), lambda x: (F.sigmoid(x) + F.sigmoid(-x)) / 2],
+    ids=["numpy", "two heads"],
+)
+def test_a_sigmoid_on_what_may_be_probabilities_is_refused(model):
+    x = noise(1, 1, 12, 12)
+    with pytest.raises(ValueError, match=r"lie in 0\.\.1 already"):
+        Segment(model, FLIP, activation="sigmoid")(x)
+    twice = F.sigmoid(paddle.to_tensor(model(paddle.to_tensor(x))))
+    close(Segment(model, FLIP, activation=F.sigmoid)(x), twice)
 
 
 @pytest.mark.parametrize("options", [{"activation": "sigmoid"}, {"multi_label": True}], ids=str)

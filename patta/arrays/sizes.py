@@ -69,8 +69,8 @@ def nearest(value: Side) -> Side:
     return floor(value + 0.5)
 
 
-def at_least(value: Side, low: float) -> Side:
-    return max(value, low) if known(value) else paddle.maximum(value, symbolic(low))
+def at_least(value: Side, low: Side) -> Side:
+    return max(value, low) if known(value, low) else paddle.maximum(symbolic(value), symbolic(low))
 
 
 def positions(count: Side, *partners: Side) -> Array:

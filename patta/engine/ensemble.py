@@ -25,7 +25,7 @@ class Ensemble(Native):
 
     In a wrapper, each member's answer to each view is activated, undone and merged like a view of
     its own, by the product of its `weights` entry and the view's. Members may differ in stride,
-    and the first one's is the result's.
+    and the finest is the result's.
 
     Called alone, an ensemble gives the weighted mean of each of its members' outputs.
     """
@@ -67,6 +67,10 @@ class _Members(Composite):
     @property
     def channels_last(self) -> bool:  # type: ignore[override]
         return self.model.channels_last
+
+    @property
+    def saved(self) -> None:
+        return None
 
     def members(self, outputs: Outputs | None) -> list[Member]:
         """A member that is an ensemble itself divides its share among its own."""

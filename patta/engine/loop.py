@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -44,6 +45,9 @@ class Engine:
         self.members, self.call, self.max_batch = members, call, max_batch
         self.bounds = []
         self._described: dict[int, tuple[int, str]] = {}  # By output: the first member's say.
+        self.growths = 0  # How often a member's finer stride has made the undone maps larger.
+        has_maps = outputs is None or any(kind.is_map for kind in outputs.kinds)
+        self._unmeasured = set(range(len(members)) if has_maps and len(members) > 1 else ())
         if outputs:
             self._bind(outputs)
 
@@ -54,9 +58,19 @@ class Engine:
             for kind in outputs.kinds
         ]
 
-    def run(self, looks: Sequence[Look], call: Call | None = None) -> Iterator[Pass]:
-        """The undone outputs, for the whole call or for `call`, some of its rows or tiles."""
-        for look, route, values in self.read(looks, call):
+    def run(
+        self, looks: Sequence[Look], call: Call | None = None, may_grow: bool = False
+    ) -> Iterator[Pass]:
+        """The undone outputs, for the whole call or for `call`, some of its rows or tiles.
+
+        Maps have the finest stride of any member, so each member's first answer is held until all
+        have given one. With `may_grow` none is held, and the caller must watch `growths`.
+        """
+        readings, held = self.read(looks, call), []
+        if arrays.tracing() or not may_grow:
+            while self._unmeasured.intersection(look.member for look in looks):
+                held.append(next(readings))
+        for look, route, values in itertools.chain(held, readings):
             outputs = [bound.undo(x, route) for bound, x in zip(self.bounds, values)]
             if not all(isinstance(output, Undone) for output in outputs):
                 raise TypeError("A kind's undo must return an Undone, as in `return Undone(x)`.")
@@ -68,11 +82,12 @@ class Engine:
         call = call or self.call
         if call.extras and any(look.view.moves for look in looks):
             call.refuse_unmarked_maps()
-        for group in self._groups(call, looks):
+        for group in self._unmeasured_first(list(self._groups(call, looks))):
             views = [call.show(look.view_for(self.members[look.member])) for look in group]
             routes = [shown.route for shown in views]
             results = self._predict(group[0].member, call, views)
             del views
+            self._measure(group[0].member, results, routes[0])
             if len(group) == 1:
                 yield Reading(group[0], routes[0], results)
             else:
@@ -80,6 +95,16 @@ class Engine:
                     rows = slice(index * call.batch, (index + 1) * call.batch)
                     yield Reading(look, route, [x[rows] for x in results])
             del results
+
+    def _unmeasured_first(self, groups: list[list[Look]]) -> list[list[Look]]:
+        firsts = {group[0].member: group for group in reversed(groups)}
+        leaders = {id(firsts[member]) for member in self._unmeasured & firsts.keys()}
+        return sorted(groups, key=lambda group: id(group) not in leaders)
+
+    def _measure(self, member: int, results: Sequence[Value], route: Route) -> None:
+        if member in self._unmeasured:
+            self._unmeasured.remove(member)
+            self.growths += sum(bound.make_room(x, route) for bound, x in zip(self.bounds, results))
 
     def _groups(self, call: Call, looks: Sequence[Look]) -> Iterator[list[Look]]:
         """The looks that share a model call: those of one member, and of one known size."""
@@ -106,7 +131,8 @@ class Engine:
         output = model.run(shown)
         if not self.bounds:
             self._bind(Outputs.like(output, len(call.size)))
-        results = [b.read(Answer(output, k, shown)) for b, k in zip(self.bounds, self.outputs.keys)]
+        answers = (Answer(output, key, shown, model) for key in self.outputs.keys)
+        results = [bound.read(answer) for bound, answer in zip(self.bounds, answers)]
         for x in results if len(views) > 1 else ():
             if len(x) != shown.batch:
                 raise ValueError(

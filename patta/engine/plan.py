@@ -17,7 +17,8 @@ from ..arrays.compat import paddle
 from ..kinds.kind import Merging, Output
 from ..kinds.outputs import Outputs
 from ..merging.confidence import Prediction, Spread
-from ..models.calls import Call, Images
+from ..models.calls import Call, Images, Returned
+from ..models.files import SavedModel
 from ..models.interface import Model
 from ..views.geometry import Pad
 from ..views.routes import View
@@ -46,8 +47,18 @@ class Composite(Model):
         """Its tiles and the model that takes them, if each tile can be given these views."""
         return None
 
+    @property
+    def saved(self) -> SavedModel | None:
+        return self.model.saved
+
+    def required_inputs(self) -> list[str]:
+        return self.model.required_inputs()
+
     def extra_names(self) -> Sequence[str]:
         return self.model.extra_names()
+
+    def last_operators(self, call: Call) -> Returned | None:
+        return self.model.last_operators(call)
 
     def layers(self) -> list[paddle.nn.Layer]:
         return self.model.layers()
@@ -186,6 +197,9 @@ class Plan(Composite):
         with self.running(call) as engine:
             return engine.outputs.arrange([outcome.ended() for outcome in self.merge(engine)])
 
+    def last_operators(self, call: Call) -> None:
+        """Its result is a merge, whatever its model ends in."""
+
     def traceable(self) -> Plan:
         obstacles = [
             "early_exit" if self.early_exit is not None else None,
@@ -207,8 +221,12 @@ class Plan(Composite):
         spreads = [bound.spread() for bound in engine.bounds] if measured else []
         merges: list[Any] = []
         used = np.zeros(max((tiles or engine.call).batch, 0), "int64")
+        growths = engine.growths
         for look, outputs in self._passes(engine, measured, tiles):
-            merges = merges or [bound.merger() for bound in engine.bounds]
+            if not merges:
+                merges, growths = [bound.merger() for bound in engine.bounds], engine.growths
+            elif engine.growths != growths:  # A finer member has answered, so start over.
+                return self._merge_views(engine, measured, tiles)
             consumers: list[Merging | Spread] = [*merges, *spreads]
             for consumer, (x, seen) in zip(consumers, outputs * 2):
                 consumer.add(x, look.weight, seen, look.slots)
@@ -229,18 +247,18 @@ class Plan(Composite):
         first, *others = self.looks
         can_be_outvoted = first.view.hides or first.weight < sum(look.weight for look in others)
         if measured or can_be_outvoted or not others:
-            return engine.run(self.looks, tiles)
+            return engine.run(self.looks, tiles, may_grow=True)
         return self._unless_ids(engine, tiles)
 
     def _unless_ids(self, engine: Engine, tiles: Call | None) -> Iterator[Pass]:
         """Class ids vote and the first view wins ties, so for those the others are not needed."""
         warned = self.notes.gives_ids
-        stream = engine.run(self.looks[:1] if warned else self.looks, tiles)
+        stream = engine.run(self.looks[:1] if warned else self.looks, tiles, may_grow=True)
         yield next(stream)
         self.notes.gives_ids = all(bound.holds_ids for bound in engine.bounds)
         if not self.notes.gives_ids:
             yield from stream
-            yield from engine.run(self.looks[1:] if warned else [], tiles)
+            yield from engine.run(self.looks[1:] if warned else [], tiles, may_grow=True)
         elif not warned:
             warnings.warn(
                 "The model returns class ids, and its other views could not outvote the plain one, "

@@ -121,24 +121,32 @@ class Sweep(Engine):
         fixed = map(any, zip(*(saved_size(member, self.call) for member in members)))
         self._sizes = list(dict.fromkeys([tuple(map(_snug, self.call.size, tile, fixed)), tile]))
 
-    def run(self, looks: Sequence[Look], call: Call | None = None) -> Iterator[Pass]:
+    def run(
+        self, looks: Sequence[Look], call: Call | None = None, may_grow: bool = False
+    ) -> Iterator[Pass]:
         """The undone outputs for the whole image, or for `call`, which is some of its tiles."""
         if call is not None:
-            yield from super().run(looks, call)
+            yield from super().run(looks, call, may_grow)
             return
         plain = View().predict(self.call.size)
         for look in looks:
             outputs = [
                 Undone(x) if bound.kind.is_map else bound.undo(x, plain)
-                for bound, x, *_ in self.stitched_look(look)
+                for bound, x, *_ in self.stitched_look(look, looks)
             ]
             yield Pass(look, outputs)
             outputs.clear()
 
-    def stitched_look(self, look: Look) -> list[Outcome]:
-        """Maps are undone within their tile. Other outputs are undone as they are stitched."""
+    def stitched_look(self, look: Look, peers: Sequence[Look] = ()) -> list[Outcome]:
+        """Maps are undone within their tile. Other outputs are undone as they are stitched.
+
+        The members among `peers` are shown one tile beforehand, for their strides.
+        """
 
         def work(tiles: Call) -> list[Outcome]:
+            for peer in peers:
+                if peer.member in self._unmeasured - {look.member}:
+                    next(self.read([peer], tiles))
             ((_, route, values),) = self.read([look], tiles)
             return [
                 Outcome(bound, bound.undo(x, route).value if bound.kind.is_map else x)
@@ -194,7 +202,7 @@ class Sweep(Engine):
     def _first_tile(self, work: Work, corner: Size) -> list[Outcome]:
         """Settles the tile's size."""
         tile, *larger = self._sizes
-        states = [dict(vars(bound)) for bound in self.bounds]
+        states, unmeasured = [dict(vars(bound)) for bound in self.bounds], set(self._unmeasured)
         try:
             outcomes = self._done(work, self.source.cut(self.call, Window(corner, tile)))
         except Exception:  # A live model may need its whole tile, and says so in any way.
@@ -202,7 +210,7 @@ class Sweep(Engine):
                 raise
             for bound, state in zip(self.bounds, states):
                 vars(bound).update(state)
-            self._sizes = larger
+            self._sizes, self._unmeasured = larger, unmeasured
             return self._first_tile(work, corner)
         self._sizes = [tile]
         return outcomes

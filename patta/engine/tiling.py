@@ -10,9 +10,10 @@ import numpy as np
 
 from .. import arrays
 from ..kinds.outputs import Kinds, Outputs
-from ..models.calls import DATA_FORMATS, Call, Images
+from ..models.calls import DATA_FORMATS, Call, Images, Returned
 from ..models.interface import ArrayLayer, Model, ModelLike, adapt
 from ..support import checks
+from ..views.geometry import Window
 from ..views.routes import View
 from .looks import Look
 from .outcomes import Outcome
@@ -93,6 +94,12 @@ class Tiles(Composite):
         if all(map(suits, views)) and self.outputs == _unactivated(outputs):
             return self.tiling, self.model
         return None
+
+    def last_operators(self, call: Call) -> Returned | None:
+        tile = self.tiling.layout(len(call.size))[0]
+        first = Source(call).cut(call, Window((0,) * len(tile), tile))
+        is_raw = self.outputs is None or self.outputs == _unactivated(self.outputs)
+        return self.model.last_operators(first) if is_raw else None
 
     def traceable(self) -> NoReturn:
         raise NotImplementedError("Tiled")

@@ -67,6 +67,7 @@ class Answer(NamedTuple):
     output: Any
     key: Key = None
     call: Call | None = None  # As the model got it. A hand-written loop has none.
+    model: Model | None = None
 
     @property
     def selected(self) -> Any:
@@ -212,6 +213,10 @@ class Bound(Generic[Kind]):
     def describe(self, x: Value) -> str:
         """What the members of an ensemble must agree on, such as "19 classes"."""
         return ""
+
+    def make_room(self, x: Value, route: Route) -> bool:
+        """Meet an ensemble member's first answer. Says whether undone outputs have grown by it."""
+        return False
 
     def undo(self, x: Value, route: Route) -> Undone:
         """What was read, back in the image's own frame."""

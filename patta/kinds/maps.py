@@ -76,6 +76,11 @@ class BoundMap(Bound[Kind]):
     def describe(self, x: Array) -> str:
         return f"{x.shape[1]} channels"
 
+    def make_room(self, x: Array, route: Route) -> bool:
+        before, own = self.canvas, route.plain_cells(sizes.size_of(x, x.ndim - 2))
+        self.canvas = own if before is None else tuple(map(sizes.at_least, before, own))
+        return before is not None and not sizes.same(before, self.canvas)
+
     def undo(self, x: Array, route: Route) -> Undone:
         x = self.swap_sides(x, route.view, ids=not arrays.is_float(x))
         if self.canvas is None:

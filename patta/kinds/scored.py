@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -12,7 +14,15 @@ from ..merging.merge import MODES, Merge
 from ..merging.scores import Activation, Classes, Threshold, check_activation, check_threshold
 from ..models.endings import Ending
 from ..models.interface import Ended
+from ..models.last_operators import Last
 from .kind import Answer, Bound, Context, Output, select
+
+_FEW_SCORES = 100  # So many logits may all lie in 0..1 by chance.
+_OVERSHOOT = 0.25  # How far a bicubic resize may take probabilities past 0 and 1.
+_IN_RANGE = (
+    'The activation is "sigmoid", but all the scores lie in 0..1 already. If they are '
+    "probabilities, leave it out. If they are logits, pass activation=paddle.nn.functional.sigmoid."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +75,7 @@ class BoundScores(Bound[Kind]):
         super().__init__(kind, context)
         self.classes = kind.classes(self.axis)
         self._endings: dict[Ending | None, None] = {}  # Each that was met, in order.
+        self._has_sigmoid: dict[int, bool] = {}  # By the model's id. Its first answer settles it.
 
     def is_class_axis(self, axis: int, ndim: int) -> bool:
         raise NotImplementedError
@@ -80,7 +91,12 @@ class BoundScores(Bound[Kind]):
             x, ending = answer.selected, None
         self._meet(ending)
         x = self.arrange(arrays.borrow(x, "The model's output"), answer, ending)
-        x = self.classes.activate(x, ending.activation if ending else None)
+        ends_in = ending.activation if ending else None
+        if self.kind.activation == "sigmoid" and ends_in != "sigmoid" and arrays.is_float(x):
+            if id(answer.model) not in self._has_sigmoid:
+                self._has_sigmoid[id(answer.model)] = _has_sigmoid(x, answer, ending)
+            ends_in = "sigmoid" if self._has_sigmoid[id(answer.model)] else ends_in
+        x = self.classes.activate(x, ends_in)
         self.holds_ids = not arrays.is_float(x)
         return x
 
@@ -121,3 +137,22 @@ class BoundScores(Bound[Kind]):
 
     def spread(self) -> Spread:
         return Spread(self.classes)
+
+
+def _has_sigmoid(x: Array, answer: Answer, ending: Ending | None) -> bool:
+    """Whether scores that are to go through a sigmoid have done so, where no ending says so."""
+    if 0 in x.shape:
+        return False
+    excess = 0 if arrays.tracing() else max(float(x.max()) - 1, -float(x.min()))
+    if not excess < _OVERSHOOT:
+        return False
+    last = Last.UNKNOWN
+    if ending is None and answer.model and answer.call:
+        found = answer.model.last_operators(answer.call)
+        last = last if found is None else select(found, answer.key)
+    is_suspect = not arrays.tracing() and excess <= 0 and math.prod(x.shape) > _FEW_SCORES
+    if is_suspect and last is Last.UNKNOWN:
+        if ending is None:
+            raise ValueError(_IN_RANGE)
+        warnings.warn(_IN_RANGE, stacklevel=2)  # Its graph shows that it ends in no sigmoid.
+    return last is Last.SIGMOID

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Callable, Union
@@ -85,7 +84,7 @@ class Classes:
         else:
             self.applied = self.activation or self.applied or ends_in
             if self.activation not in (None, ends_in):
-                x = self._sigmoid(x) if self.activation == "sigmoid" else self._softmax(x)
+                x = arrays.sigmoid(x) if self.activation == "sigmoid" else self._softmax(x)
         if arrays.is_float(x):
             self._observe(x)
         return x
@@ -97,21 +96,6 @@ class Classes:
             self._reach = arrays.fold("maximum", self._reach, reach)
             if self.multi_label:
                 self.require_choice(x)
-
-    def _sigmoid(self, x: Array) -> Array:
-        """A few logits may well lie in 0..1, so values alone cannot settle what they are."""
-        if (
-            self.count is None
-            and arrays.on_host(x)
-            and x.size > 100
-            and 0 <= x.min() <= x.max() <= 1
-        ):
-            warnings.warn(
-                'The activation is "sigmoid", but all the scores lie in 0..1 already. If the model '
-                "ends in a sigmoid, leave the activation out.",
-                stacklevel=2,
-            )
-        return arrays.sigmoid(x)
 
     def _softmax(self, x: Array) -> Array:
         if x.shape[self.axis] == 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar, Union
+from typing import Any, NamedTuple, TypeVar, Union
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..views.routes import Route, View
 DATA_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC")
 
 Images = Union[Array, Mapping[str, object]]  # A batch, or a dict that holds one under "image".
+Returned = Any  # All that a model returns: an array, or lists and dicts that hold arrays.
 Marker = TypeVar("Marker", bound="PerSample")
 
 

@@ -13,8 +13,10 @@ from .. import arrays
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
 from ..views.steps import Step
-from .calls import Call, PerSample
+from . import last_operators
+from .calls import Call, PerSample, Returned
 from .endings import Ending
+from .files import SavedModel
 from .layers import evaluating, for_weights, layer_of, layers_of
 from .specs import InputSpec, in_order, serve
 
@@ -38,6 +40,15 @@ class Model:
     on_runtime = False  # Whether a back end runs it, which is fastest at a batch of its own.
     before: tuple[Step, ...] = ()  # Its own preprocessing, which comes before each view.
 
+    @property
+    def saved(self) -> SavedModel | None:
+        """What `load_model` read."""
+        return None
+
+    def required_inputs(self) -> list[str]:
+        """The names of the arguments that have no default, with the image's."""
+        raise NotImplementedError
+
     def extra_names(self) -> Sequence[str]:
         """The names of the arguments after the image."""
         raise NotImplementedError
@@ -53,6 +64,10 @@ class Model:
     def run(self, call: Call) -> Any:
         """The model's output, in which any array may be `Ended`."""
         raise NotImplementedError
+
+    def last_operators(self, call: Call) -> Returned | None:
+        """A `Last` for each output, if a model that gives no endings can be looked into."""
+        return None
 
     def traceable(self) -> Model:
         """A copy that Paddle can convert to a graph. The error says what stands in the way."""
@@ -118,11 +133,24 @@ class Adapter(Model):
     on_runtime: bool = False
     takes_markers: bool = False
 
+    @property
+    def saved(self) -> SavedModel | None:
+        found = getattr(self.function, "saved", None)
+        return found if isinstance(found, SavedModel) else None
+
+    def required_inputs(self) -> list[str]:
+        if self.input_specs:
+            return [spec.name for spec in self.input_specs]
+        given = self._parameters().values()
+        return [x.name for x in given if x.default is x.empty and x.kind is x.POSITIONAL_OR_KEYWORD]
+
     def extra_names(self) -> Sequence[str]:
         if self.input_specs:
             return [s.name for s in self.input_specs if s is not image_spec(self.input_specs, {})]
-        function = getattr(self.function, "forward", self.function)
-        return list(inspect.signature(function).parameters)[1:]
+        return list(self._parameters())[1:]
+
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(getattr(self.function, "forward", self.function)).parameters
 
     def layers(self) -> list[paddle.nn.Layer]:
         layer = layer_of(self.function)
@@ -143,6 +171,16 @@ class Adapter(Model):
         named = {key: value for key, value in extras.items() if isinstance(key, str)}
         with nullcontext() if self.on_runtime else evaluating(self.function):
             return self._ended(self._called(image, args, named, call.as_dict))
+
+    def last_operators(self, call: Call) -> Returned | None:
+        def run_with_gradients() -> Returned:
+            one = call.take(slice(0, 1)) if call.divisible else call
+            image = arrays.tensor(for_weights(one.image, self.function), call.source).detach()
+            image.stop_gradient = not arrays.is_float(image)
+            with paddle.set_grad_enabled(True):
+                return self.run(replace(one, image=image))
+
+        return last_operators.of(self.function, None if arrays.tracing() else run_with_gradients)
 
     def _argument(self, value: object, call: Call) -> object:
         if not isinstance(value, PerSample) or self.takes_markers:

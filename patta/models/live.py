@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -209,10 +210,10 @@ class AcceleratedModel(ArrayLayer):
 class _Accelerated(Adapter):
     """Its graph, and so its endings, are only known once it has been called."""
 
-    def extra_names(self) -> Sequence[str]:
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
         if isinstance(self.function, AcceleratedModel):
-            return Adapter(self.function.snapshot[0]).extra_names()
-        return super().extra_names()
+            return Adapter(self.function.snapshot[0])._parameters()
+        return super()._parameters()
 
     def _ended(self, output: Any) -> Any:
         if not isinstance(self.function, AcceleratedModel):  # It is being exported.
