@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
+from .arrays import Nested
 from .arrays.compat import paddle
 from .engine.early_exit import DEFAULT_THRESHOLD
 from .engine.plan import Notes, Plan
@@ -116,7 +117,7 @@ class TTAWrapper(Native):
         other._adopt(transforms, weights, early_exit)
         return other
 
-    def forward(self, image: Images, *args: object, **kwargs: object) -> Any:
+    def forward(self, image: Images, *args: object, **kwargs: object) -> Nested:
         plan = plan_of(self)
         return plan.result(plan.call(image, args, kwargs))
 

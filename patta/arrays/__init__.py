@@ -10,25 +10,28 @@ Borrowed arrays are read-only, which keeps users' data safe: `tensor` copies wha
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import compat, planes  # The first says so if Paddle or OpenCV is missing.
 from .compat import TENSOR_TYPES, dtype_name, paddle
 
 Array = Any  # A NumPy array or a Paddle tensor.
+Nested = Any  # An array, or lists and dicts that hold arrays, as models take and return.
 
 HALF = ("float16", "bfloat16")
-_ARRAY_TYPES: Any = (np.ndarray, *TENSOR_TYPES)
-_HOST_TYPES: Any = (np.ndarray, np.generic)
+_ARRAY_TYPES: tuple[type, ...] = (np.ndarray, *TENSOR_TYPES)
+_HOST_TYPES = (np.ndarray, np.generic)
 
 
-def is_array(x: Any) -> bool:
+def is_array(x: object) -> bool:
     return isinstance(x, _ARRAY_TYPES)
 
 
-def on_host(x: Any) -> bool:
+def on_host(x: object) -> bool:
     return isinstance(x, _HOST_TYPES)
 
 
@@ -37,7 +40,7 @@ def tracing() -> bool:
     return not paddle.in_dynamic_mode()
 
 
-def library(x: Array) -> Any:
+def library(x: Array) -> ModuleType:
     """NumPy or Paddle, for the functions that both spell alike."""
     return np if on_host(x) else paddle
 
@@ -63,15 +66,15 @@ class _Memory:
     """Shows a CPU tensor's memory to NumPy, and keeps it alive. Paddle 2's DLPack would copy."""
 
     def __init__(self, source: paddle.Tensor) -> None:
-        self.source, kind = source.detach(), np.dtype(dtype(source))
+        self.source, element = source.detach(), np.dtype(dtype(source))
         self.__array_interface__ = {
             "version": 3,
             "data": (source.data_ptr(), True),
             "shape": tuple(source.shape),
             "strides": None
             if source.is_contiguous()
-            else tuple(s * kind.itemsize for s in source.strides),
-            "typestr": kind.str,
+            else tuple(s * element.itemsize for s in source.strides),
+            "typestr": element.str,
         }
 
 
@@ -79,7 +82,7 @@ def _needs_gradient(x: paddle.Tensor) -> bool:
     return not x.stop_gradient and paddle.is_grad_enabled()
 
 
-def borrow(x: Any, what: str = "The input") -> Array:
+def borrow(x: Array, what: str = "The input") -> Array:
     """The fastest form of `x` to compute on. Half precision becomes float32."""
     if not is_array(x):
         raise TypeError(f"{what} must be a Paddle tensor or a NumPy array, not {type(x).__name__}.")
@@ -95,7 +98,7 @@ def borrow(x: Any, what: str = "The input") -> Array:
     return view
 
 
-def to_numpy(x: Any) -> np.ndarray:
+def to_numpy(x: Array) -> np.ndarray:
     x = borrow(x) if is_array(x) else np.asarray(x)
     return x if on_host(x) else x.numpy()
 
@@ -134,7 +137,7 @@ def beside(x: Array, other: Array) -> Array:
     return x if other is None or on_host(other) else tensor(x, other)
 
 
-def constant(values: Any, like: Array) -> Array:
+def constant(values: ArrayLike, like: Array) -> Array:
     return beside(np.array(values, dtype(like)), like)
 
 
@@ -202,7 +205,7 @@ def only_if(holds: Array, x: Array) -> Array:
 def take(x: Array, indices: Array, axis: int) -> Array:
     if on_host(x):
         return contiguous(x).take(indices, axis)
-    select: Any = paddle.gather if compat.GATHER_IS_RIGHT else paddle.index_select
+    select = paddle.gather if compat.GATHER_IS_RIGHT else paddle.index_select
     return select(x, tensor(indices, x), axis % x.ndim)
 
 

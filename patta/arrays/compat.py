@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,7 +42,7 @@ GATHER_IS_RIGHT = PADDLE_3
 _DTYPE_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: paddle.dtype) -> str:
     """NumPy's name for a Paddle dtype."""
     name = dtype.name.lower()
     return _DTYPE_NAMES.get(name, name)
@@ -85,7 +86,7 @@ def _operators_before_name(name: str, ops: list[paddle.static.Operator]) -> Iter
 
 
 @contextmanager
-def recording_gradients(layer: Any) -> Iterator[None]:
+def recording_gradients(layer: paddle.nn.Layer) -> Iterator[None]:
     """A loaded layer only records gradients in train mode, so give it that, with eval's maths."""
     state = vars(layer)
     before = {name: state[name] for name in ("_is_test", "_program_holder_dict")}
@@ -103,7 +104,7 @@ def recording_gradients(layer: Any) -> Iterator[None]:
         state.update(before)
 
 
-def _pass_gradients(layer: Any, inputs: Any, outputs: Any) -> None:
+def _pass_gradients(layer: paddle.nn.Layer, inputs: object, outputs: object) -> None:
     """Paddle 2 marks the outputs as constants, and would let the next call erase this one's."""
     for holder in vars(layer).get("_eval_holders", {}).values():
         holder._inner_scope = paddle.base.core.Scope()
@@ -126,10 +127,10 @@ def _eval_holder(holder: Any) -> Any:
 @contextmanager
 def new_threads_stay_eager() -> Iterator[None]:
     """A thread inherits the mode that was set last, so one that starts during a save crashes."""
-    state: Any = paddle.base.framework.global_var
+    state = paddle.base.framework.global_var
     start, tracer = type(state).__init__, state._dygraph_tracer_
 
-    def start_eager(fresh: Any) -> None:
+    def start_eager(fresh: threading.local) -> None:
         start(fresh)
         fresh._dygraph_tracer_ = tracer
 

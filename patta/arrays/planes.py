@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Iterable, Sequence
-from typing import Any, Callable
+from typing import Callable
 
 import cv2
 import numpy as np
@@ -15,7 +15,7 @@ _PER_THREAD = 768 * 1024  # Entries that repay the start of a thread.
 _STRIP = 128  # Rows that are turned and merged while they are in the cache.
 _OPENCV_TYPES = frozenset(map(np.dtype, ("u1", "i2", "u2", "i4", "f4", "f8")))
 
-PlaneWork = Callable[[np.ndarray, np.ndarray], Any]
+PlaneWork = Callable[[np.ndarray, np.ndarray], object]
 
 
 def _planes(x: np.ndarray) -> Iterable[np.ndarray]:

@@ -14,7 +14,7 @@ import numpy as np
 from . import Array
 from .compat import TENSOR_TYPES, paddle
 
-Side = Any
+Side = Any  # An int or a tensor.
 Size = tuple[Side, ...]
 
 _SLACK = 1e-6  # Keeps a quotient that should be whole from being rounded the wrong way.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from ..arrays import Nested
 from ..arrays.compat import paddle
 from ..kinds.outputs import Outputs
 from ..merging.merge import check_weights
@@ -49,7 +49,7 @@ class Ensemble(Native):
         shares = [weight / max(weights) for weight in check_weights(weights, [])]
         return _Members(list(map(adapt, self.models)), shares)
 
-    def forward(self, image: Images, *args: object, **kwargs: object) -> Any:
+    def forward(self, image: Images, *args: object, **kwargs: object) -> Nested:
         members = self._interface()
         plan = Plan(members, channels_last=members.channels_last, differentiable=True)
         return plan.result(plan.call(image, args, kwargs))
@@ -84,7 +84,7 @@ class _Members(Composite):
     def layers(self) -> list[paddle.nn.Layer]:
         return [layer for model in self.models for layer in model.layers()]
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> Nested:
         return Plan(self).run(call)
 
     def traceable(self) -> Model:

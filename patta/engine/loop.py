@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import arrays
 from ..arrays.sizes import Size
-from ..kinds.kind import Answer, Bound, Context, Value
+from ..kinds.kind import Answer, Bound, Context, Output, Value
 from ..kinds.outputs import Outputs
 from ..models.calls import Call, Shown
 from ..models.interface import Model
@@ -34,7 +34,7 @@ class Engine:
     """Serves one call. Memory grows neither with the number of views nor with that of members."""
 
     outputs: Outputs
-    bounds: list[Bound[Any]]
+    bounds: list[Bound[Output]]
 
     def __init__(
         self, members: Sequence[Model], outputs: Outputs | None, call: Call, max_batch: int | None

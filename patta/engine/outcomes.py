@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import arrays
 from ..arrays import Array
-from ..kinds.kind import Bound, Value
+from ..kinds.kind import Bound, Output, Value
 from ..merging.scores import require_numbers
 from ..models.interface import Ended
 from ..models.loaded import class_ids
@@ -17,7 +17,7 @@ from ..models.loaded import class_ids
 class Outcome(NamedTuple):
     """One merged output, as its kind reads it: with channels first, and before any argmax."""
 
-    bound: Bound[Any]
+    bound: Bound[Output]
     value: Value
     std: Array = None
     entropy: Array = None
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
     total: Array = 1  # What a probability of 1 comes to. In a sum, that differs by pixel.
 
     @classmethod
-    def of(cls, bound: Bound[Any], merge: Any) -> Outcome:
+    def of(cls, bound: Bound[Output], merge: Any) -> Outcome:
         value = merge.result()
         is_sum = bound.kind.merge_mode == "sum" and not arrays.tracing()
         return cls(bound, value, total=merge.tally.total(value) if is_sum else 1)

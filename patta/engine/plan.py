@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
 from .. import arrays
-from ..arrays import Array
+from ..arrays import Array, Nested
 from ..arrays.compat import paddle
 from ..kinds.kind import Merging, Output
 from ..kinds.outputs import Outputs
 from ..merging.confidence import Prediction, Spread
-from ..models.calls import Call, Images, Returned
+from ..models.calls import Call, Images
 from ..models.files import SavedModel
 from ..models.interface import Model
 from ..views.geometry import Pad
@@ -57,7 +57,7 @@ class Composite(Model):
     def extra_names(self) -> Sequence[str]:
         return self.model.extra_names()
 
-    def last_operators(self, call: Call) -> Returned | None:
+    def last_operators(self, call: Call) -> Nested | None:
         return self.model.last_operators(call)
 
     def layers(self) -> list[paddle.nn.Layer]:
@@ -170,7 +170,7 @@ class Plan(Composite):
         with self.running(self.call(image, args, kwargs)) as engine:
             return self.merge(engine, measured)
 
-    def result(self, call: Call) -> Any:
+    def result(self, call: Call) -> Nested:
         """What a wrapper returns."""
         with self.running(call) as engine:
             values = [outcome.returned(call.source) for outcome in self.merge(engine)]
@@ -180,7 +180,9 @@ class Plan(Composite):
         with self.running(call) as engine:
             outcomes = self.merge(engine, measured=True)
 
-            def arranged(measures: Sequence[Array], finishes: Sequence[Any]) -> Any:
+            def arranged(
+                measures: Sequence[Array], finishes: Sequence[Callable[[Array], Array]]
+            ) -> Nested:
                 values = [x if x is None else finish(x) for x, finish in zip(measures, finishes)]
                 return engine.outputs.arrange([arrays.tensor(x, call.source) for x in values])
 
@@ -193,7 +195,7 @@ class Plan(Composite):
                 arrays.tensor(used[0]),
             )
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> Nested:
         with self.running(call) as engine:
             return engine.outputs.arrange([outcome.ended() for outcome in self.merge(engine)])
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from .. import arrays
+from ..arrays import Nested
 from ..kinds.outputs import Kinds, Outputs
-from ..models.calls import DATA_FORMATS, Call, Images, Returned
+from ..models.calls import DATA_FORMATS, Call, Images
 from ..models.interface import ArrayLayer, Model, ModelLike, adapt
 from ..support import checks
 from ..views.geometry import Window
@@ -63,14 +64,14 @@ class Tiled(ArrayLayer):
     def as_layer(self) -> NoReturn:
         raise NotImplementedError("Tiled")
 
-    def forward(self, image: Images, *args: object, **kwargs: object) -> Any:
+    def forward(self, image: Images, *args: object, **kwargs: object) -> Nested:
         tiles = self._interface()
         call = Call.of(image, args, kwargs, tiles.channels_last)
         if len(members_of(tiles.model, tiles.outputs)) > 1:
             return Plan(tiles, tiles.outputs).result(call)
         outputs, outcomes = tiles.stitch(call)
-        on_host = arrays.cpu_tensor(np.zeros(1))
-        return outputs.arrange([outcome.returned(like=on_host) for outcome in outcomes])
+        on_cpu = arrays.cpu_tensor(np.zeros(1))
+        return outputs.arrange([outcome.returned(like=on_cpu) for outcome in outcomes])
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Tiles(Composite):
             return self.tiling, self.model
         return None
 
-    def last_operators(self, call: Call) -> Returned | None:
+    def last_operators(self, call: Call) -> Nested | None:
         tile = self.tiling.layout(len(call.size))[0]
         first = Source(call).cut(call, Window((0,) * len(tile), tile))
         is_raw = self.outputs is None or self.outputs == _unactivated(self.outputs)
@@ -104,7 +105,7 @@ class Tiles(Composite):
     def traceable(self) -> NoReturn:
         raise NotImplementedError("Tiled")
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> Nested:
         outputs, outcomes = self.stitch(call)
         return outputs.arrange([outcome.ended() for outcome in outcomes])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, TypeVar, cast
+from typing import Callable, TypeVar, cast
 
 import numpy as np
 
@@ -19,20 +19,16 @@ def kernel(body: Kernel) -> Kernel:
     """Run `body` on the fastest form of its first argument, and give back the form it came in."""
 
     @functools.wraps(body)
-    def run(x: Array, *args: Any, **kwargs: Any) -> Array:
+    def run(x: Array, *args: object, **kwargs: object) -> Array:
         if arrays.on_host(x) and arrays.dtype(x) != "float16":
             return body(x, *args, **kwargs)
         work = arrays.borrow(x)
         if not arrays.on_host(work) and arrays.dtype(work) in _NARROW:
-            return _through(work, "int32", lambda wide: body(wide, *args, **kwargs))
+            return body(work.astype("int32"), *args, **kwargs).astype(arrays.dtype(work))
         result = body(work, *args, **kwargs)
         return result.astype(x.dtype) if arrays.on_host(x) else arrays.hand_back(result, x)
 
     return cast(Kernel, run)
-
-
-def _through(x: Array, name: str, body: Callable[[Array], Array]) -> Array:
-    return body(x.astype(name)).astype(arrays.dtype(x))
 
 
 def arithmetic(body: Kernel) -> Kernel:
@@ -40,7 +36,7 @@ def arithmetic(body: Kernel) -> Kernel:
     on_floats = kernel(body)
 
     @functools.wraps(body)
-    def run(x: Array, *args: Any, **kwargs: Any) -> Array:
+    def run(x: Array, *args: object, **kwargs: object) -> Array:
         if not arrays.is_array(x) or arrays.is_float(x):
             return on_floats(x, *args, **kwargs)
         name = arrays.dtype(x)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ def orient(x: Array, order: tuple[int, ...], flips: tuple[int, ...]) -> Array:
 
 
 @functools.cache
-def _reversing(axes: tuple[int, ...]) -> tuple[Any, ...]:
+def _reversing(axes: tuple[int, ...]) -> tuple[object, ...]:
     return ..., *(slice(None, None, -1 if axis in axes else 1) for axis in range(min(axes), 0))
 
 
@@ -83,7 +82,7 @@ def window(x: Array, start: Size, size: Size) -> Array:
     return x
 
 
-def _window_parts(whole: Size, start: Size, size: Size) -> tuple[Any, list[tuple[int, Array]]]:
+def _window_parts(whole: Size, start: Size, size: Size) -> tuple[object, list[tuple[int, Array]]]:
     """Slices for the axes on which a window lies within the image, and indices for the others."""
     within: list[slice] = []
     overhanging: list[tuple[int, Array]] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Callable
 
 import cv2
 import numpy as np
@@ -11,13 +11,13 @@ from .. import arrays
 from ..arrays import Array, sizes
 from ..arrays.compat import paddle
 from ..arrays.planes import by_plane
-from ..arrays.sizes import Size
+from ..arrays.sizes import Side, Size
 from ..support import checks
 from .kernel import arithmetic, kernel
 
 INTERPOLATIONS = ("nearest", "linear", "bilinear", "trilinear", "bicubic", "area")
 
-PointMap = Callable[[Any, Any], tuple[Any, Any]]  # (y, x) -> (y, x), affine
+PointMap = Callable[[Array, Array], tuple[Array, ...]]  # (y, x) -> (y, x), affine
 
 
 def scale(
@@ -50,7 +50,7 @@ def resize(
     )
 
 
-def _sources(old: Any, new: Any, aligned: bool) -> Array:
+def _sources(old: Side, new: Side, aligned: bool) -> Array:
     """Where each new pixel's centre lies, counted in old pixels' centres."""
     index = sizes.positions(new, old)
     if aligned:
@@ -58,7 +58,7 @@ def _sources(old: Any, new: Any, aligned: bool) -> Array:
     return (2 * index + 1) * old / (2 * new) - 0.5
 
 
-def _nearest_sources(old: Any, new: Any, aligned: bool) -> Array:
+def _nearest_sources(old: Side, new: Side, aligned: bool) -> Array:
     return sizes.clamp(_sources(old, new, aligned) + 0.500001, old).astype("int64")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from .. import arrays
 from ..arrays import Array
 from ..arrays.sizes import Size
 from ..merging import fusion, patches
-from ..merging.merge import Slot
 from ..merging.patches import Patch, Sighting
 from ..views.routes import Route, Undone, View
 from . import paddledetection
@@ -120,8 +119,8 @@ class BoundInstances(BoundDetections[Instances]):
             Objects(one.boxes.astype("float32"), one._sightings, route.trail[0]) for one in images
         ]
 
-    def merger(self) -> _Fusion:
-        return _Fusion(self.kind, self.context.size)
+    def merger(self) -> fusion.Fusion:
+        return fusion.Fusion(partial(_fused, self.kind, self.context.size))
 
     def finish(self, x: Sequence[Objects]) -> list[Objects]:
         images = []
@@ -160,33 +159,20 @@ def _checked_masks(given: Array, count: int) -> np.ndarray:
     return masks
 
 
-class _Fusion:
-    def __init__(self, kind: Instances, size: Size) -> None:
-        self.kind, self.size = kind, size
-        self.views: list[tuple[Sequence[Objects], float, np.ndarray]] = []
+def _fused(kind: Instances, size: Size, views: Sequence[fusion.Finding]) -> Objects:
+    """One image's objects, from what each view found."""
+    findings = [view._replace(rows=view.rows.boxes) for view in views]
+    sightings = [group for view in views for group in view.rows._sightings]
+    drawn = cache(lambda index: patches.draw(sightings[index], size))
 
-    def add(
-        self, x: Sequence[Objects], weight: float, seen: np.ndarray, slots: Sequence[Slot] = ()
-    ) -> None:
-        self.views.append((x, weight, seen))
+    def agreement(pairs: np.ndarray, shared: np.ndarray) -> np.ndarray:
+        """By the masks, as the box around a piece of a bent object says little of the rest."""
+        parts = ([drawn(i).within(box) for i in pair] for pair, box in zip(pairs.T, shared))
+        return np.array([patches.iou(a, b) for a, b in parts])
 
-    def result(self) -> list[Objects]:
-        return [self._fused(image) for image in range(len(self.views[0][0]))]
-
-    def _fused(self, image: int) -> Objects:
-        findings = [fusion.Finding(x[image].boxes, weight, seen) for x, weight, seen in self.views]
-        sightings = [group for x, _, _ in self.views for group in x[image]._sightings]
-        drawn = cache(lambda index: patches.draw(sightings[index], self.size))
-
-        def agreement(pairs: np.ndarray, shared: np.ndarray) -> np.ndarray:
-            """By the masks, as the box around a piece of a bent object says little of the rest."""
-            parts = ([drawn(i).within(box) for i in pair] for pair, box in zip(pairs.T, shared))
-            return np.array([patches.iou(a, b) for a, b in parts])
-
-        frame, kind = frame_of(self.size), self.kind
-        fused = fusion.fuse(findings, frame, kind.fusion, kind.iou_threshold, agreement)
-        groups: list[list[Sighting]] = [[] for _ in fused.rows]
-        for group, target, say in zip(sightings, fused.targets, fused.says):
-            if target >= 0:
-                groups[target] += [one._replace(weight=one.weight * say) for one in group]
-        return Objects(fused.rows, groups, None)
+    fused = fusion.fuse(findings, frame_of(size), kind.fusion, kind.iou_threshold, agreement)
+    groups: list[list[Sighting]] = [[] for _ in fused.rows]
+    for group, target, say in zip(sightings, fused.targets, fused.says):
+        if target >= 0:
+            groups[target] += [one._replace(weight=one.weight * say) for one in group]
+    return Objects(fused.rows, groups, None)

@@ -29,7 +29,7 @@ class Keypoints(Output):
         self._set(scaled=bool(self.scaled), pixel_centers=bool(self.pixel_centers))
 
     @property
-    def in_pixels(self) -> bool:
+    def needs_size(self) -> bool:
         return not self.scaled
 
     def check(self, view: View) -> None:

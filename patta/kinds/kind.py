@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, Union
 import numpy as np
 
 from .. import arrays
-from ..arrays import Array
+from ..arrays import Array, Nested
 from ..arrays.compat import paddle
 from ..arrays.sizes import Size
 from ..merging.confidence import Spread
@@ -32,7 +32,7 @@ class Leaf(int):
     """A key that counts the arrays in an output of any structure."""
 
 
-def select(output: Any, key: Key) -> Any:
+def select(output: Nested, key: Key) -> Nested:
     """One of a model's outputs. With no key: a tensor whole, or the first item of a list."""
     if isinstance(key, Leaf):
         return paddle.utils.flatten(output)[key]
@@ -56,7 +56,7 @@ def select(output: Any, key: Key) -> Any:
     return items[key or 0]
 
 
-def bare(item: Any) -> Any:
+def bare(item: Nested) -> Nested:
     """An output as the model alone would have returned it."""
     return as_returned(item.value, item.ending) if isinstance(item, Ended) else item
 
@@ -64,13 +64,13 @@ def bare(item: Any) -> Any:
 class Answer(NamedTuple):
     """All that a model returned for one batch, and the key of the output to read."""
 
-    output: Any
+    output: Nested
     key: Key = None
     call: Call | None = None  # As the model got it. A hand-written loop has none.
     model: Model | None = None
 
     @property
-    def selected(self) -> Any:
+    def selected(self) -> Nested:
         return bare(select(self.output, self.key))
 
     @property
@@ -91,7 +91,7 @@ class Context(NamedTuple):
 class Merging(Protocol):
     """Takes one undone output at a time."""
 
-    def add(self, x: Value, weight: float, seen: Any, slots: Sequence[Slot]) -> None: ...
+    def add(self, x: Value, weight: float, seen: Array, slots: Sequence[Slot]) -> None: ...
 
     def result(self) -> Value: ...
 
@@ -141,7 +141,7 @@ class Output:
         return f"{type(self).__name__}({', '.join(options)})"
 
     @property
-    def in_pixels(self) -> bool:
+    def needs_size(self) -> bool:
         """Whether undoing it needs the image's size."""
         return not self.of_whole_image
 
@@ -176,7 +176,7 @@ class Output:
         """Mark those of the model's other arguments that this kind knows."""
         return call
 
-    def bind(self, context: Context) -> Bound[Any]:
+    def bind(self, context: Context) -> Bound[Output]:
         raise NotImplementedError(f"{type(self).__name__} must define bind.")
 
 
@@ -189,7 +189,7 @@ def _checked_pairs(flip_pairs: Pairs | None) -> tuple[tuple[int, int], ...] | No
     return tuple(zip(indices[::2], indices[1::2])) or None
 
 
-Kind = TypeVar("Kind", bound=Output)
+Kind = TypeVar("Kind", bound=Output, covariant=True)
 
 
 class Bound(Generic[Kind]):
@@ -277,7 +277,7 @@ class Bound(Generic[Kind]):
 class _TilesAsViews:
     """Undoes and merges each tile as any other view."""
 
-    def __init__(self, bound: Bound[Any]) -> None:
+    def __init__(self, bound: Bound[Output]) -> None:
         self.bound, self.merge = bound, bound.merger()
 
     def add(self, x: Value, corner: Size, route: Route) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Callable, Optional, Union
 
+from ..arrays import Nested
 from ..arrays.compat import paddle
 from ..merging.merge import MergeMode
 from ..merging.scores import Activation
@@ -18,7 +19,7 @@ Kinds = Union[Output, Sequence[Optional[Output]], Mapping[Any, Output]]
 
 @dataclass(frozen=True)
 class Outputs:
-    structure: Any  # What the user gave, or else what the model returned.
+    structure: Nested  # What the user gave, or else what the model returned.
     keys: Sequence[Key]
     kinds: Sequence[Output]
 
@@ -57,7 +58,7 @@ class Outputs:
         merging = self.map(lambda kind: kind.with_merge_mode(merge_mode))
         return merging.map(lambda x: x.with_activation(activation) or x) if activation else merging
 
-    def arrange(self, values: Sequence[Value]) -> Any:
+    def arrange(self, values: Sequence[Value]) -> Nested:
         """One value for each kind, in the structure."""
         if isinstance(self.keys[0], Leaf):
             return paddle.utils.pack_sequence_as(self.structure, list(values))

@@ -73,7 +73,7 @@ def factors(call: Call | None, count: int) -> np.ndarray:
     return np.ones((count, 2)) if found is None else found
 
 
-def by_image(answer: Answer) -> Any:
+def by_image(answer: Answer) -> Sequence[Array]:
     """A detector's rows for each image, in whichever of the usual forms it returns them."""
     output, key = answer.output, answer.key
     if isinstance(output, Mapping) and "bbox_num" in output and key in (None, "bbox"):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import arrays
-from ..arrays import Array
+from ..arrays import Array, Nested
 from .merge import Majority, Merge, Slot, Tally
 from .scores import Classes
 
@@ -17,11 +17,11 @@ class Prediction(NamedTuple):
     With several outputs, each field but `views_used` has the structure of the wrapper's result.
     """
 
-    value: Any
-    std: Any  # The deviation of the views' scores.
-    entropy: Any  # Of the views' mean probabilities, in nats, per sample or pixel.
-    agreement: Any  # The share of views that chose the merged class, per sample or pixel.
-    views_used: Any  # The model's passes for each sample.
+    value: Nested
+    std: Nested  # The deviation of the views' scores.
+    entropy: Nested  # Of the views' mean probabilities, in nats, per sample or pixel.
+    agreement: Nested  # The share of views that chose the merged class, per sample or pixel.
+    views_used: Array  # The model's passes for each sample.
 
 
 class Spread:
@@ -59,7 +59,7 @@ class Spread:
         if isinstance(merge.state, Majority):
             most = merge.state.winner()[1]
             total = merge.tally.total(most)
-            entropy = sum(_surprise(votes / total) for _, votes in merge.state.slots)
+            entropy = sum(_surprise(votes / total) for _, votes in merge.state.candidates)
             return None, entropy, most / total
         std = (self.squares / self.tally.total(value)).clip(min=0) ** 0.5
         if self.classes is None or not self.classes.is_choice:

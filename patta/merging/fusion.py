@@ -12,6 +12,7 @@ from typing import Callable, NamedTuple
 import numpy as np
 import shapely
 
+from ..arrays import Array
 from .merge import Slot
 
 FUSIONS = ("wbf", "nms")
@@ -25,7 +26,7 @@ Agreement = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Finding(NamedTuple):
-    rows: np.ndarray
+    rows: Array  # Or objects that hold rows, which their kind unpacks.
     weight: float
     region: np.ndarray  # The part of the image that the view showed, as a box.
 
@@ -39,16 +40,16 @@ class Fused(NamedTuple):
 class Fusion:
     """Keeps each view's rows, and fuses each image's at the end."""
 
-    def __init__(self, fuse_image: Callable[[Sequence[Finding]], np.ndarray]) -> None:
+    def __init__(self, fuse_image: Callable[[Sequence[Finding]], Array]) -> None:
         self.fuse_image = fuse_image
         self.views: list[list[Finding]] = []
 
     def add(
-        self, x: list[np.ndarray], weight: float, seen: np.ndarray, slots: Sequence[Slot] = ()
+        self, x: list[Array], weight: float, seen: np.ndarray, slots: Sequence[Slot] = ()
     ) -> None:
         self.views.append([Finding(rows, weight, seen) for rows in x])
 
-    def result(self) -> list[np.ndarray]:
+    def result(self) -> list[Array]:
         return [self.fuse_image(findings) for findings in zip(*self.views)]
 
 
@@ -92,7 +93,7 @@ def fuse(
     """A cut object and another are one if they agree, by `agreement` or else by their boxes."""
     rows, views, weights = pooled(findings)
     kept = np.ones(len(rows), bool)
-    leaders, strengths = np.arange(len(rows)), np.maximum(rows[:, 1] * weights, 1e-30)
+    leaders, strengths = np.arange(len(rows)), strengths_of(rows, weights)
 
     def could_see(fused: np.ndarray) -> np.ndarray:
         return np.sum([f.weight * ~is_cut(fused[:, 2:], f.region, frame) for f in findings], 0)
@@ -122,6 +123,11 @@ def pooled(findings: Sequence[Finding]) -> tuple[np.ndarray, np.ndarray, np.ndar
     return np.concatenate([found.rows for found in findings]).astype("float64"), views, weights
 
 
+def strengths_of(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """How much each row counts. It is never 0, so that a group's mean is defined."""
+    return np.maximum(rows[:, 1] * weights, 1e-30)
+
+
 def averaged(
     rows: np.ndarray,
     leaders: np.ndarray,
@@ -130,7 +136,7 @@ def averaged(
 ) -> np.ndarray:
     """A row for each group. A view that could see a box, and did not, gives it a score of 0."""
     leaders, groups = np.unique(leaders, return_inverse=True)
-    fused, strengths = rows[leaders], np.maximum(rows[:, 1] * weights, 1e-30)
+    fused, strengths = rows[leaders], strengths_of(rows, weights)
     totals = np.bincount(groups, strengths)
     for column in range(2, rows.shape[1]):
         fused[:, column] = np.bincount(groups, strengths * rows[:, column]) / totals

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Callable, Union
+from collections.abc import Iterable, Sequence
+from typing import Callable, Union
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def takes_weights(mode: MergeMode | None) -> bool:
     return not (callable(mode) or mode in _EXTREMES)
 
 
-def check_weights(weights: Any, modes: Sequence[MergeMode | None]) -> list[float]:
+def check_weights(weights: Iterable[float], modes: Sequence[MergeMode | None]) -> list[float]:
     values = checks.listed(
         "weights", arrays.to_numpy(weights) if arrays.is_array(weights) else weights
     )
@@ -79,7 +79,7 @@ class Merge:
         self.classes = classes or Classes()
         self.tally = Tally()
         self.form: tuple[list[int], bool] | None = None
-        self.state: Any = None
+        self.state: Running | Majority | Stack  # The first output settles which.
 
     def add(
         self, x: Array, weight: float = 1, seen: Array = None, slots: Sequence[Slot] = ()
@@ -97,7 +97,7 @@ class Merge:
         self.state.add(x, weight, seen, slots)
         self.tally.add(weight, seen)
 
-    def _start(self, is_float: bool) -> Any:
+    def _start(self, is_float: bool) -> Running | Majority | Stack:
         if not is_float:
             if self.mode not in ("mean", "vote"):
                 raise ValueError(
@@ -160,10 +160,10 @@ class Running:
 
 
 class Majority:
-    """Counts class ids in slots: as many as the most disputed pixel has candidates."""
+    """Counts class ids, in as many maps as the most disputed pixel has candidates."""
 
     def __init__(self) -> None:
-        self.slots: list[tuple[Array, Array]] = []  # Each pixel's candidate and its votes.
+        self.candidates: list[tuple[Array, Array]] = []  # Each pixel's candidate and its votes.
         self.dtype = "int64"
 
     def add(self, x: Array, weight: float, seen: Array, slots: Sequence[Slot]) -> None:
@@ -173,19 +173,19 @@ class Majority:
         uncounted = xp.full_like(x, weight, dtype="float32")
         if seen is not None:
             uncounted = arrays.where(seen, uncounted, 0)
-        for index, (ids, votes) in enumerate(self.slots):
+        for index, (ids, votes) in enumerate(self.candidates):
             ids = xp.where(votes > 0, ids, x)
             counted = uncounted * (ids == x).astype("float32")
-            self.slots[index] = ids, votes + counted
+            self.candidates[index] = ids, votes + counted
             uncounted = uncounted - counted
-        if not self.slots or arrays.tracing() or bool((uncounted > 0).any()):
-            self.slots.append((arrays.copy(x), uncounted))
+        if not self.candidates or arrays.tracing() or bool((uncounted > 0).any()):
+            self.candidates.append((arrays.copy(x), uncounted))
 
     def winner(self) -> tuple[Array, Array]:
         """The ids with the most votes, and those votes. The earlier view wins a tie."""
-        best, most = self.slots[0]
+        best, most = self.candidates[0]
         xp = arrays.library(best)
-        for ids, votes in self.slots[1:]:
+        for ids, votes in self.candidates[1:]:
             best, most = xp.where(votes > most * (1 + 1e-6), ids, best), xp.maximum(votes, most)
         return best, most
 

@@ -32,12 +32,11 @@ def fuse(
     if len(findings) == 1 or not len(rows):
         return fusion.best_first(rows)
     regions = np.array([found.region for found in findings])
-    hidden = shapely.buffer(
-        shapely.difference(frame, regions), -1e-3
-    )  # Without rounding's slivers.
+    # It is shrunk a little, to drop the slivers that rounding leaves.
+    hidden = shapely.buffer(shapely.difference(frame, regions), -1e-3)
     kept = _mend_cut_boxes(rows, views, regions[views], hidden[views], threshold)
     rows, views, weights = rows[kept], views[kept], weights[kept]
-    strengths = np.maximum(rows[:, 1] * weights, 1e-30)
+    strengths = fusion.strengths_of(rows, weights)
     pairs = fusion.neighbours(rows[:, 0], _bounds(rows), views)
     leaders = fusion.group(pairs, overlaps(*rows[pairs]), threshold, views, strengths)
     if mode == "nms":

@@ -55,12 +55,10 @@ class Classes:
     multi_label: bool = False
     threshold: Threshold = 0.5
     count: int | None = field(default=None, init=False)
-    applied: str | None = field(
-        default=None, init=False
-    )  # What they are known to have been through.
-    _reach: Array = field(
-        default=None, init=False
-    )  # Independent scores' greatest distance from 0.5.
+    # What the scores are known to have been through.
+    applied: str | None = field(default=None, init=False)
+    # The greatest distance of independent scores from 0.5.
+    _reach: Array = field(default=None, init=False)
 
     @property
     def independent(self) -> bool:

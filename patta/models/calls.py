@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar, Union
+from typing import NamedTuple, TypeVar, Union
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from ..views.routes import Route, View
 DATA_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC")
 
 Images = Union[Array, Mapping[str, object]]  # A batch, or a dict that holds one under "image".
-Returned = Any  # All that a model returns: an array, or lists and dicts that hold arrays.
 Marker = TypeVar("Marker", bound="PerSample")
 
 
@@ -141,8 +140,8 @@ class Call:
     def markers(self) -> dict[int | str, PerSample]:
         return {key: value for key, value in self.extras.items() if isinstance(value, PerSample)}
 
-    def marker(self, kind: type[Marker]) -> Marker | None:
-        return next((value for value in self.extras.values() if isinstance(value, kind)), None)
+    def marker(self, wanted: type[Marker]) -> Marker | None:
+        return next((value for value in self.extras.values() if isinstance(value, wanted)), None)
 
     @property
     def divisible(self) -> bool:

@@ -39,7 +39,7 @@ def reopen(saved: SavedModel) -> tuple[SavedModel, list[Ending]]:
     tails = JsonTails(saved.content) if saved.is_json else PdmodelTails(saved.content)
     endings = []
     for fetch in tails.fetches:
-        nodes = list(tails.before(fetch))
+        nodes = list(tails.leading_to(fetch))
         length = len(list(takewhile(lambda node: node.name != "argmax", nodes))) + 1
         if argmax := _argmax(nodes[:length]):
             activation, class_axis, _ = _scores(nodes[length:])

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -62,7 +62,7 @@ class SavedModel:
         """The weights by name, as views of the file's bytes."""
         return dict(zip(sorted(self.program.parameters), _stored_tensors(self.weights)))
 
-    def jit_layer(self) -> Any:
+    def jit_layer(self) -> compat.paddle.nn.Layer:
         with self.on_disk() as prefix:
             if compat.PADDLE_3 and not self.is_json:
                 programs.pdmodel_to_json(self.content, Path(prefix + ".json"))
@@ -188,7 +188,7 @@ def _stored_tensors(content: bytes) -> Iterator[np.ndarray]:
         for _ in range(unpack("<IQ")[1]):
             stream.seek(unpack("<Q")[0], io.SEEK_CUR)
         tensor = programs.proto.VarType.TensorDesc.FromString(stream.read(unpack("<Ii")[1]))
-        kind = programs.DTYPES[tensor.data_type].replace("bfloat", "uint")  # NumPy has no bfloat16.
-        entries = np.frombuffer(content, kind, math.prod(tensor.dims), stream.tell())
+        dtype = programs.DTYPES[tensor.data_type].replace("bfloat", "uint")  # NumPy lacks it.
+        entries = np.frombuffer(content, dtype, math.prod(tensor.dims), stream.tell())
         stream.seek(entries.nbytes, io.SEEK_CUR)
         yield entries.reshape(tensor.dims)

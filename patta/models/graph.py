@@ -38,8 +38,8 @@ class Graph:
     def value(self, number: int) -> Value:
         return next(value for value in results(self.maker(number)) if value["%"] == number)
 
-    def new_value(self, kind: str, shape: list[int]) -> Value:
-        described = {"#": "0.t_dtensor", "D": [{"#": kind}, shape, "NCHW", [], 0]}
+    def new_value(self, tag: str, shape: list[int]) -> Value:
+        described = {"#": "0.t_dtensor", "D": [{"#": tag}, shape, "NCHW", [], 0]}
         return {"%": next(self._new_numbers), "TT": described}
 
     def fetches(self) -> list[Operator]:
@@ -77,8 +77,8 @@ def _unwrapped(typed: dict[str, Any]) -> Any:
     return list(map(_unwrapped, data or ())) if typed["#"] == "0.a_array" else data
 
 
-def attribute(name: str, kind: str, value: Any) -> dict[str, Any]:
-    return {"N": name, "AT": {"#": kind, "D": value}}
+def attribute(name: str, tag: str, value: Any) -> dict[str, Any]:
+    return {"N": name, "AT": {"#": tag, "D": value}}
 
 
 def inputs(op: Operator) -> list[int]:
@@ -91,8 +91,8 @@ def results(op: Operator) -> list[Value]:
 
 def type_of(value: Value) -> tuple[str, list[int]]:
     """A tensor's dtype, such as "0.t_f32", and its shape."""
-    kind, shape, *_ = value["TT"]["D"]
-    return kind["#"], shape
+    tag, shape, *_ = value["TT"]["D"]
+    return tag["#"], shape
 
 
 def is_float64(value: Value) -> bool:

@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Callable, NamedTuple, Union
 
 from .. import arrays
-from ..arrays import Array, compat
+from ..arrays import Array, Nested, compat
 from ..arrays.compat import paddle
 from ..views.steps import Step
 from . import last_operators
-from .calls import Call, PerSample, Returned
+from .calls import Call, PerSample
 from .endings import Ending
 from .files import SavedModel
 from .layers import evaluating, for_weights, layer_of, layers_of
 from .specs import InputSpec, in_order, serve
 
-ModelLike = Union[Callable[..., Any], "paddle.Model"]  # A Layer, a function or a `paddle.Model`.
+ModelLike = Union[Callable[..., Nested], "paddle.Model"]  # A Layer, a function or a `paddle.Model`.
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ class Model:
         """The call without the optional arguments that this model does not have."""
         return call
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> Nested:
         """The model's output, in which any array may be `Ended`."""
         raise NotImplementedError
 
-    def last_operators(self, call: Call) -> Returned | None:
+    def last_operators(self, call: Call) -> Nested | None:
         """A `Last` for each output, if a model that gives no endings can be looked into."""
         return None
 
@@ -108,7 +108,7 @@ def adapt(model: ModelLike) -> Model:
     return Adapter(model, *_saved_as(model))
 
 
-def _saved_as(model: Any) -> SavedAs:
+def _saved_as(model: object) -> SavedAs:
     if not isinstance(model, compat.LOADED_LAYERS):
         return SavedAs(())
     if "saved_as" in vars(model):  # It is from `load_model`.
@@ -126,7 +126,7 @@ def image_spec(specs: Sequence[InputSpec], named: Mapping[Any, object]) -> Input
 class Adapter(Model):
     """A Layer or a function."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Nested]
     input_specs: Sequence[InputSpec] = ()
     endings: Sequence[Ending] = ()
     on_gpu: bool | None = None
@@ -163,7 +163,7 @@ class Adapter(Model):
             return call
         return replace(call, extras={k: x for k, x in call.extras.items() if k not in absent})
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> Nested:
         image = arrays.move_axis(call.image, 1, -1) if call.channels_last else call.image
         image = self._handed(image, call.source, call)
         extras = {key: self._argument(value, call) for key, value in call.extras.items()}
@@ -172,8 +172,8 @@ class Adapter(Model):
         with nullcontext() if self.on_runtime else evaluating(self.function):
             return self._ended(self._called(image, args, named, call.as_dict))
 
-    def last_operators(self, call: Call) -> Returned | None:
-        def run_with_gradients() -> Returned:
+    def last_operators(self, call: Call) -> Nested | None:
+        def run_with_gradients() -> Nested:
             one = call.take(slice(0, 1)) if call.divisible else call
             image = arrays.tensor(for_weights(one.image, self.function), call.source).detach()
             image.stop_gradient = not arrays.is_float(image)
@@ -196,7 +196,9 @@ class Adapter(Model):
         own = arrays.tensor(own, like=call.source)
         return arrays.cast(own, name) if name in arrays.HALF else own
 
-    def _called(self, image: Array, args: list[Any], named: dict[str, Any], as_dict: bool) -> Any:
+    def _called(
+        self, image: Array, args: list[object], named: dict[str, object], as_dict: bool
+    ) -> Nested:
         function = paddle.jit.dy2static.Call(self.function) if arrays.tracing() else self.function
         if spec := image_spec(self.input_specs, named):
             inputs = in_order(self.input_specs, args, {spec.name: image, **named})
@@ -205,7 +207,7 @@ class Adapter(Model):
             return serve(function, self.input_specs, inputs)
         return function({"image": image, **named}) if as_dict else function(image, *args, **named)
 
-    def _ended(self, output: Any) -> Any:
+    def _ended(self, output: Nested) -> Nested:
         if not self.endings:
             return output
         ended = list(map(Ended, paddle.utils.flatten(output), self.endings))

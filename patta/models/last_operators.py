@@ -14,9 +14,8 @@ from enum import Enum
 from typing import Callable
 from weakref import WeakKeyDictionary
 
-from ..arrays import compat
+from ..arrays import Nested, compat
 from ..arrays.compat import paddle
-from .calls import Returned
 
 # After these, probabilities are still probabilities and logits still logits.
 _NEUTRAL = re.compile(
@@ -26,7 +25,7 @@ _NEUTRAL = re.compile(
 _LINEAR = re.compile(r"(depthwise)?conv.*|matmul|linear|batchnorm")
 
 # By the model, and then by its method.
-_found: WeakKeyDictionary[object, dict[object, Returned]] = WeakKeyDictionary()
+_found: WeakKeyDictionary[object, dict[object, Nested]] = WeakKeyDictionary()
 
 
 class Last(Enum):
@@ -37,10 +36,10 @@ class Last(Enum):
     UNKNOWN = "unknown"
 
 
-def of(model: object, run_with_gradients: Callable[[], Returned] | None) -> Returned | None:
+def of(model: object, run_with_gradients: Callable[[], Nested] | None) -> Nested | None:
     """A `Last` for each of a model's outputs, in their structure. It is looked up once."""
     owner, method = (model.__self__, model.__func__) if inspect.ismethod(model) else (model, None)
-    known: dict[object, Returned] = {}
+    known: dict[object, Nested] = {}
     with suppress(TypeError):  # Some callables cannot be a weak key.
         known = _found.setdefault(owner, known)
     if method not in known and run_with_gradients:
@@ -49,7 +48,7 @@ def of(model: object, run_with_gradients: Callable[[], Returned] | None) -> Retu
     return known.get(method)
 
 
-def _look_up(model: object, run_with_gradients: Callable[[], Returned]) -> Returned:
+def _look_up(model: object, run_with_gradients: Callable[[], Nested]) -> Nested:
     if isinstance(model, compat.LOADED_LAYERS):
         return list(map(_last, compat.operators_before_outputs(model)))
     return paddle.utils.map_structure(lambda x: _last(_recorded(x)), run_with_gradients())

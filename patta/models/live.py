@@ -5,14 +5,13 @@ from __future__ import annotations
 import copy
 import inspect
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from .. import arrays
-from ..arrays import Array, compat
+from ..arrays import Array, Nested, compat
 from ..arrays.compat import paddle
 from ..support import checks
 from . import saving, turns
@@ -34,7 +33,7 @@ flatten, pack = paddle.utils.flatten, paddle.utils.pack_sequence_as
 class _Flat(paddle.nn.Layer):
     """A Layer as a function from a list of tensors to another, with all else held constant."""
 
-    def __init__(self, layer: paddle.nn.Layer, arguments: Any) -> None:
+    def __init__(self, layer: paddle.nn.Layer, arguments: Nested) -> None:
         super().__init__()
         self.layer = layer
         self.arguments = paddle.utils.map_structure(_hollow, arguments)
@@ -44,24 +43,24 @@ class _Flat(paddle.nn.Layer):
         # Paddle refuses to save an input that is not used, so each one's shape is an output too.
         return saving.as_outputs(_tensors(self.layer(*args, **kwargs)) + _shapes(inputs))
 
-    def eager(self, inputs: list[Array]) -> Any:
+    def eager(self, inputs: list[Array]) -> Nested:
         args, kwargs = _fill(self.arguments, [arrays.tensor(x).clone() for x in inputs])
         with paddle.no_grad():
             return self.layer(*args, **kwargs)
 
 
-def _hollow(value: Any) -> Any:
+def _hollow(value: Nested) -> Nested:
     return ... if arrays.is_array(value) else value
 
 
 @paddle.jit.not_to_static
-def _fill(hollow: Any, tensors: list[Array]) -> Any:
+def _fill(hollow: Nested, tensors: list[Array]) -> Nested:
     rest = iter(tensors)
     return pack(hollow, [next(rest) if value is ... else value for value in flatten(hollow)])
 
 
 @paddle.jit.not_to_static
-def _tensors(structure: Any) -> list[Array]:
+def _tensors(structure: Nested) -> list[Array]:
     return [value for value in flatten(structure) if arrays.is_array(value)]
 
 
@@ -70,7 +69,7 @@ def _shapes(inputs: list[Array]) -> list[Array]:
     return [paddle.shape(x) for x in inputs]
 
 
-class _Graph:
+class _Conversion:
     """One conversion of a Layer, which has to match the Layer on seeded random inputs."""
 
     def __init__(self, flat: _Flat, inputs: list[Array], settings: Settings, free: bool) -> None:
@@ -89,9 +88,9 @@ class _Graph:
         self.runner = Runner(saved, settings, type(flat.layer).__name__)
         self.trials = Trials(self.specs, self._eager)
         self.checked: set[Shapes] = set()
-        self.output: Any = None
+        self.output: Nested = None
 
-    def __call__(self, given: list[Array]) -> Any:
+    def __call__(self, given: list[Array]) -> Nested:
         inputs = [arrays.to_numpy(x) for x in given]
         self.trials.extend(inputs)
         for trial in self.trials.held.values():
@@ -136,11 +135,11 @@ class AcceleratedModel(ArrayLayer):
         self.snapshot = (copy.deepcopy(layer),)
         for part in layers_of(self.snapshot[0]):
             compat.set_training(part, False)
-        self.graphs: OrderedDict[Any, _Graph] = OrderedDict()
-        self.size_bound: set[str] = set()  # Kinds of call that need one graph per shape.
+        self.graphs: OrderedDict[Hashable, _Conversion] = OrderedDict()
+        self.size_bound: set[str] = set()  # The signatures that need one graph per shape.
         self.lock = turns.new_lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return AcceleratedModel, (self.snapshot[0], self.settings)
 
     @property
@@ -160,35 +159,35 @@ class AcceleratedModel(ArrayLayer):
     def as_layer(self) -> paddle.nn.Layer:
         return copy.deepcopy(self.snapshot[0])
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, *args: Nested, **kwargs: Nested) -> Nested:
         arguments = paddle.utils.map_structure(self._in_model_dtype, (args, kwargs))
         inputs = _tensors(arguments)
         hollow = paddle.utils.map_structure(_hollow, arguments)
-        kind = repr((hollow, [(_freed(x), arrays.dtype(x)) for x in inputs]))
+        signature = repr((hollow, [(_freed(x), arrays.dtype(x)) for x in inputs]))
         with self.lock:
-            if kind not in self.size_bound:
+            if signature not in self.size_bound:
                 try:
-                    return self._run(kind, arguments, inputs, free=True)
+                    return self._run(signature, arguments, inputs, free=True)
                 except (MemoryError, Refusal):
                     raise
                 except Exception:  # The Layer's own code may raise anything on unknown sizes.
                     pass
             try:
                 output = self._run(
-                    (kind, *(tuple(x.shape) for x in inputs)), arguments, inputs, False
+                    (signature, *(tuple(x.shape) for x in inputs)), arguments, inputs, False
                 )
             except Exception as error:
                 raise self._explained(error, arguments, inputs) from error
-            self.size_bound.add(kind)
-            self.graphs.pop(kind, None)
+            self.size_bound.add(signature)
+            self.graphs.pop(signature, None)
             return output
 
-    def _in_model_dtype(self, x: Any) -> Any:
+    def _in_model_dtype(self, x: Nested) -> Nested:
         return for_weights(x, self.snapshot[0]) if arrays.is_array(x) else x
 
-    def _run(self, key: Any, arguments: Any, inputs: list[Array], free: bool) -> Any:
+    def _run(self, key: Hashable, arguments: Nested, inputs: list[Array], free: bool) -> Nested:
         if key not in self.graphs:
-            self.graphs[key] = _Graph(
+            self.graphs[key] = _Conversion(
                 _Flat(self.snapshot[0], arguments), inputs, self.settings, free
             )
             if len(self.graphs) > KEPT_GRAPHS:
@@ -196,7 +195,7 @@ class AcceleratedModel(ArrayLayer):
         self.graphs.move_to_end(key)
         return self.graphs[key](inputs)
 
-    def _explained(self, error: Exception, arguments: Any, inputs: list[Array]) -> Exception:
+    def _explained(self, error: Exception, arguments: Nested, inputs: list[Array]) -> Exception:
         _Flat(self.snapshot[0], arguments).eager(inputs)  # The Layer names a bad input best.
         if isinstance(error, (MemoryError, Refusal)):
             return error
@@ -215,7 +214,7 @@ class _Accelerated(Adapter):
             return Adapter(self.function.snapshot[0])._parameters()
         return super()._parameters()
 
-    def _ended(self, output: Any) -> Any:
+    def _ended(self, output: Nested) -> Nested:
         if not isinstance(self.function, AcceleratedModel):  # It is being exported.
             return output
         ended = list(map(Ended, _tensors(output), self.function._endings()))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from .. import arrays
-from ..arrays import Array
+from ..arrays import Array, Nested
 from ..arrays.compat import paddle
 from .backends.runner import Runner
 from .backends.settings import Settings
@@ -40,7 +39,7 @@ class InferenceModel(ArrayLayer):
     def extra_repr(self) -> str:
         return f"{self.saved.path}, {self.runner.settings}"
 
-    def forward(self, *args: Any, **named: Array) -> Any:
+    def forward(self, *args: Nested, **named: Array) -> Nested:
         if len(args) == 1 and isinstance(args[0], Mapping):
             named, args = {**args[0], **named}, args[1:]
         specs = self.saved_as.input_specs
@@ -67,7 +66,7 @@ class ArgmaxModel(Native):
         """The name of the back end that is in use."""
         return self.scores.backend
 
-    def forward(self, *args: Any, **named: Array) -> Any:
+    def forward(self, *args: Nested, **named: Array) -> Nested:
         output = self.scores(*args, **named)
         values = map(as_returned, paddle.utils.flatten(output), self.saved_as.endings)
         return paddle.utils.pack_sequence_as(output, list(values))
@@ -102,11 +101,11 @@ def _check_inputs(layer: paddle.nn.Layer, inputs: Sequence[Array]) -> None:
         check_shapes(layer.saved_as.input_specs, inputs, whole=True)
 
 
-def _name_outputs(names: Sequence[str], layer: object, inputs: object, outputs: object) -> Any:
+def _name_outputs(names: Sequence[str], layer: object, inputs: object, outputs: object) -> Nested:
     return _structured(names, paddle.utils.flatten(outputs))
 
 
-def _structured(names: Sequence[str] | None, outputs: list[Array]) -> Any:
+def _structured(names: Sequence[str] | None, outputs: list[Array]) -> Nested:
     if names:
         return dict(zip(names, outputs))
     return outputs[0] if len(outputs) == 1 else outputs

@@ -21,8 +21,8 @@ def watched() -> Iterator[list[str]]:
     """The functions that looked, in a list that fills during the conversion."""
     functions: list[str] = []
 
-    def spy(read: Callable[..., Any], tells: Callable[[Any], bool]) -> Callable[..., Any]:
-        def spying(*args: Any) -> Any:
+    def spy(read: Callable[..., object], tells: Callable[[Any], bool]) -> Callable[..., object]:
+        def spying(*args: object) -> object:
             result, caller = read(*args), sys._getframe(1)
             package = caller.f_globals.get("__name__", "").partition(".")[0]
             if package not in _OWN_PACKAGES and tells(result):
@@ -32,24 +32,24 @@ def watched() -> Iterator[list[str]]:
         return spying
 
     with ExitStack() as stack:
-        for kind in compat.SYMBOLIC_TYPES:
-            shape: Any = vars(kind)["shape"]
+        for owner in compat.SYMBOLIC_TYPES:
+            shape = vars(owner)["shape"]
             spied = property(spy(shape.fget, lambda sides: -1 in sides), shape.fset)
-            stack.enter_context(_replaced(kind, "shape", spied))
+            stack.enter_context(_replaced(owner, "shape", spied))
             for name in ("__hash__", "__bool__", "__str__", "__repr__"):
-                read = getattr(kind, name, lambda _: True)  # Paddle 2's are all true.
-                stack.enter_context(_replaced(kind, name, spy(read, lambda _: True)))
+                read = getattr(owner, name, lambda _: True)  # Paddle 2's are all true.
+                stack.enter_context(_replaced(owner, name, spy(read, lambda _: True)))
         yield functions
 
 
 @contextmanager
-def _replaced(kind: type, name: str, value: object) -> Iterator[None]:
-    before = vars(kind).get(name)
-    setattr(kind, name, value)
+def _replaced(owner: type, name: str, value: object) -> Iterator[None]:
+    before = vars(owner).get(name)
+    setattr(owner, name, value)
     try:
         yield
     finally:
         if before is None:
-            delattr(kind, name)
+            delattr(owner, name)
         else:
-            setattr(kind, name, before)
+            setattr(owner, name, before)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Callable, NamedTuple
+from typing import Callable, NamedTuple
 
 import numpy as np
 
 from .. import arrays
-from ..arrays import Array, sizes
+from ..arrays import Array, Nested, sizes
 from ..arrays.compat import paddle
 
 FIXED_SHAPE_REMEDIES = (
@@ -50,7 +50,7 @@ class InputSpec(NamedTuple):
 
 
 def in_order(
-    specs: Sequence[InputSpec], args: Sequence[Any], named: Mapping[str, Any]
+    specs: Sequence[InputSpec], args: Sequence[Array], named: Mapping[str, Array]
 ) -> list[Array]:
     """A saved model's inputs, in its order and dtypes. Positions fill the names not given."""
     names = [spec.name for spec in specs]
@@ -91,7 +91,9 @@ def check_shapes(specs: Sequence[InputSpec], inputs: Sequence[Array], whole: boo
             )
 
 
-def serve(run: Callable[..., Any], specs: Sequence[InputSpec], inputs: Sequence[Array]) -> Any:
+def serve(
+    run: Callable[..., Nested], specs: Sequence[InputSpec], inputs: Sequence[Array]
+) -> Nested:
     """Call a saved model on inputs of checked shapes, in slices if its batch is fixed."""
     check_shapes(specs, inputs)
     pairs = [(spec.shape[0], x.shape[0]) for spec, x in zip(specs, inputs) if spec.shape]
@@ -103,7 +105,7 @@ def serve(run: Callable[..., Any], specs: Sequence[InputSpec], inputs: Sequence[
         found = ", ".join(f"{s.name!r} has {list(x.shape)}" for s, x in zip(specs, inputs))
         raise ValueError(f"The inputs' batches cannot be cut to the model's fixed batch: {found}.")
 
-    def run_slice(start: int) -> Any:
+    def run_slice(start: int) -> Nested:
         rows = np.arange(start, start + step).clip(max=count - 1)
         output = run(*(arrays.take(x, rows, 0) if [*x.shape][:1] == [count] else x for x in inputs))
         return paddle.utils.map_structure(lambda y: _first_rows(y, count - start, step), output)

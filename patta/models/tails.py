@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from . import graph as json_graph
-from .programs import DTYPES, proto
+from .programs import DTYPES, OldOperator, proto
 
 
 class Node(NamedTuple):
@@ -34,7 +34,7 @@ class JsonTails:
     def __bytes__(self) -> bytes:
         return bytes(self.graph)
 
-    def before(self, op: json_graph.Operator) -> Iterator[Node]:
+    def leading_to(self, op: json_graph.Operator) -> Iterator[Node]:
         """The operators that lead to `op` through first inputs, the nearest first."""
         number = json_graph.inputs(op)[0]
         op = self.graph.maker(number)
@@ -45,9 +45,9 @@ class JsonTails:
             name, options = op["#"].removeprefix("1.").rstrip("_"), json_graph.attributes(op)
             if operand := dict(self.OPERANDS).get(name):
                 options[operand] = self._constant(sources[1])
-            kind, shape = json_graph.type_of(self.graph.value(number))
+            tag, shape = json_graph.type_of(self.graph.value(number))
             source_shape = json_graph.type_of(self.graph.value(sources[0]))[1]
-            yield Node(name, options, len(shape), len(source_shape), _dtype_name(kind), op)
+            yield Node(name, options, len(shape), len(source_shape), _dtype_name(tag), op)
             number, op = sources[0], self.graph.maker(sources[0])
 
     def _constant(self, number: int) -> Any:
@@ -67,10 +67,10 @@ class JsonTails:
                 ops.remove(node.op)
 
 
-def _dtype_name(kind: str) -> str:
+def _dtype_name(tag: str) -> str:
     """Turn "0.t_i32" into "int32"."""
     prefixes = {"f": "float", "bf": "bfloat", "i": "int", "ui": "uint"}
-    return re.sub(r"^b?f|^u?i", lambda found: prefixes[found[0]], kind.removeprefix("0.t_"))
+    return re.sub(r"^b?f|^u?i", lambda found: prefixes[found[0]], tag.removeprefix("0.t_"))
 
 
 class PdmodelTails:
@@ -89,7 +89,7 @@ class PdmodelTails:
         self.block.ops.extend(self.ops)
         return self.program.SerializeToString()
 
-    def before(self, op: Any) -> Iterator[Node]:
+    def leading_to(self, op: OldOperator) -> Iterator[Node]:
         """The operators that lead to `op` through first inputs, the nearest first."""
         wanted = _source(op)
         for maker in reversed(self.ops[: self._position(op)]):
@@ -104,7 +104,7 @@ class PdmodelTails:
             yield Node(name.replace("arg_max", "argmax"), _options(maker), *ranks, dtype, maker)
             wanted = _source(maker)
 
-    def _position(self, op: Any) -> int:
+    def _position(self, op: OldOperator) -> int:
         return next(index for index, other in enumerate(self.ops) if other is op)
 
     def _tensor(self, name: str) -> Any:
@@ -112,7 +112,7 @@ class PdmodelTails:
         fields = self.variables[name].type.ListFields() if name in self.variables else []
         return fields[-1][1].tensor if len(fields) == 2 and fields[-1][0].number == 3 else None
 
-    def cut(self, fetch: Any, tail: list[Node]) -> None:
+    def cut(self, fetch: OldOperator, tail: list[Node]) -> None:
         """Fetch a copy of what goes into the tail, and drop those of its operators left unused."""
         source = _source(tail[-1].op)
         copied = self.block.vars.add()
@@ -140,13 +140,13 @@ def _names(slots: Any) -> list[str]:
     return [name for slot in slots for name in slot.arguments]
 
 
-def _source(op: Any) -> str:
+def _source(op: OldOperator) -> str:
     """The name of an operator's first input, or "" if it has none or several."""
     names = _names(slot for slot in op.inputs if slot.parameter in ("X", "Input"))
     return names[0] if len(names) == 1 else ""
 
 
-def _options(op: Any) -> dict[str, Any]:
+def _options(op: OldOperator) -> dict[str, Any]:
     renamed = {"axes": "axis", "data_layout": "data_format"}
     if op.type.startswith("transpose"):
         renamed["axis"] = "perm"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from .. import arrays
 from ..arrays import Array, sizes
@@ -20,9 +19,10 @@ from ..support import checks
 from ..views.geometry import Crop, Rescale, Warp
 from ..views.routes import WHOLLY_SEEN, Route, View
 from .coverage import COVERAGES
+from .custom import BaseTransform, Parameter
 
 Canvases = dict[Size, list[Size]]  # The sizes of a loop's undone maps, by the image's size.
-Choice = tuple[Any, Any]  # A transform, and one of its values.
+Choice = tuple[BaseTransform, Parameter]  # A transform, and one of its values.
 
 _ANY_SIDE = 10**9  # Stands in for an unknown side, so large that whole pixels do not show.
 _MASK, _LABEL, _POINTS = Mask(), Label(), Keypoints(scaled=True)
@@ -71,7 +71,7 @@ class Transformer:
         if kind.is_map:
             route, canvas = self._place(kind.channels_first(arrays.borrow(output)), size)
         else:
-            route, canvas = self._find_route(size, guess=not kind.in_pixels), None
+            route, canvas = self._find_route(size, guess=not kind.needs_size), None
         bound = kind.bind(Context(route.trail[0], canvas=canvas))
         x = bound.read(Answer(output))
         undone, seen = bound.undo(x, route)

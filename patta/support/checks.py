@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 
-def choice(name: str, value: Any, valid: Collection[str]) -> str:
+def choice(name: str, value: object, valid: Collection[str]) -> str:
     if isinstance(value, str) and value in valid:
         return value
     nearest = difflib.get_close_matches(str(value).lower(), valid, n=1)
@@ -17,7 +17,7 @@ def choice(name: str, value: Any, valid: Collection[str]) -> str:
     raise ValueError(f"{name}={value!r} is not one of {', '.join(map(repr, valid))}.{hint}")
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not {value!r}.")
     if not low <= float(value) <= high:
@@ -26,25 +26,25 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     return int(value) if isinstance(value, Integral) else float(value)
 
 
-def positive(name: str, value: Any, high: float = math.inf) -> float:
+def positive(name: str, value: object, high: float = math.inf) -> float:
     if number(name, value) <= 0:
         raise ValueError(f"{name} must be above 0, not {value!r}.")
     return number(name, value, 0, high)
 
 
-def whole(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
-    if number(name, value, low, high) % 1:
+def whole(name: str, value: object, low: int = 1, high: float = math.inf) -> int:
+    if (found := number(name, value, low, high)) % 1:
         raise ValueError(f"{name} must be a whole number, not {value!r}.")
-    return int(value)
+    return int(found)
 
 
-def listed(name: str, values: Any) -> list[Any]:
+def listed(name: str, values: object) -> list[Any]:
     if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a list, such as [{values!r}], not {values!r}.")
     return list(values)
 
 
-def sides(name: str, values: Any, lengths: Collection[int] = (2, 3)) -> tuple[int, ...]:
+def sides(name: str, values: object, lengths: Collection[int] = (2, 3)) -> tuple[int, ...]:
     """A (height, width) or (depth, height, width) in pixels."""
     found = list(values) if isinstance(values, Iterable) else []
     if len(found) not in lengths:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
 from ..arrays import Array
 from ..functional.resample import INTERPOLATIONS
-from ..policies.custom import DualTransform
+from ..policies.custom import DualTransform, Parameter
 from ..support import checks
 from ..views.geometry import AXES, Crop, Orient, Rescale, Roll, Warp
 from ..views.steps import Step
@@ -65,7 +65,7 @@ class Rotate90(BuiltIn, DualTransform):
             raise ValueError(f"axes must be two of -3, -2 and -1, not {axes!r}.")
         super().__init__("angle", angles)
 
-    def check(self, value: Any) -> int:
+    def check(self, value: Parameter) -> int:
         if super().check(value) % 90:
             raise ValueError(
                 f"Rotate90 takes multiples of 90, not {value}. Rotate takes any angle."
@@ -88,7 +88,7 @@ class _Shift(BuiltIn, DualTransform):
     def __init__(self, shifts: Iterable[float]) -> None:
         super().__init__("shifts", shifts)
 
-    def check(self, value: Any) -> float:
+    def check(self, value: Parameter) -> float:
         return checks.number(
             f"A value of {type(self).__name__}, a fraction of the side,", value, -1, 1
         )
@@ -111,7 +111,7 @@ class VerticalShift(_Shift):
 
 class _Resampling(BuiltIn, DualTransform):
     def __init__(
-        self, name: str, params: Iterable[Any], interpolation: str, align_corners: bool | None
+        self, name: str, params: Iterable[Parameter], interpolation: str, align_corners: bool | None
     ) -> None:
         self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
         self.align_corners = bool(align_corners)
@@ -131,7 +131,7 @@ class Scale(_Resampling):
     ) -> None:
         super().__init__("scale", scales, interpolation, align_corners)
 
-    def check(self, value: Any) -> float:
+    def check(self, value: Parameter) -> float:
         return checks.positive("A value of Scale", value, MAX_SCALE)
 
     def step(self, value: float) -> Step:
@@ -152,10 +152,10 @@ class Resize(_Resampling):
         self.identity_param = self.original_size
         super().__init__("size", sizes, interpolation, align_corners)
 
-    def check(self, value: Any) -> tuple[int, ...]:
+    def check(self, value: Parameter) -> tuple[int, ...]:
         return checks.sides("A size of Resize", value)
 
-    def _own_steps(self, value: Any) -> tuple[Step, ...]:
+    def _own_steps(self, value: Parameter) -> tuple[Step, ...]:
         # An image that is not of `original_size` is still resized to it.
         size = self.check(value)
         return (Rescale(size, self.interpolation, self.align_corners, self.original_size),)
@@ -173,22 +173,22 @@ class FiveCrops(BuiltIn, DualTransform):
         self.crop_width = None if crop_width is None else checks.whole("crop_width", crop_width)
         super().__init__("crop_fn", CROP_ANCHORS)
 
-    def check(self, value: Any) -> Crop:
+    def check(self, value: Parameter) -> Crop:
         if isinstance(value, Crop):
             return value
         anchor = CROP_ANCHORS[checks.choice("crop_fn", value, CROP_ANCHORS)]
         return Crop(anchor, self.crop_height, self.crop_width)
 
-    def name_of(self, value: Any) -> str:
+    def name_of(self, value: Parameter) -> str:
         return next(name for name, at in CROP_ANCHORS.items() if at == self.check(value).anchor)
 
-    def describe(self, value: Any) -> str:
+    def describe(self, value: Parameter) -> str:
         return super().describe(self.name_of(value))
 
     def step(self, value: Crop) -> Step:
         return value
 
-    def _transformer(self, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
+    def _transformer(self, args: tuple[Parameter, ...], params: dict[str, Parameter]) -> Any:
         value = args[0] if args else params.get(self.pname)
         if callable(value) and not isinstance(value, Crop):
             return _OwnCrop(value)
@@ -198,10 +198,10 @@ class FiveCrops(BuiltIn, DualTransform):
 class _OwnCrop:
     """A user's `crop_fn`, given straight to a hook."""
 
-    def __init__(self, crop_fn: Any) -> None:
+    def __init__(self, crop_fn: Callable[[Array], Array]) -> None:
         self.augment_image = crop_fn
 
-    def deaugment_mask(self, *args: Any, **kwargs: Any) -> Array:
+    def deaugment_mask(self, *args: object, **kwargs: object) -> Array:
         raise ValueError("A crop_fn of your own cannot be undone.")
 
     deaugment_keypoints = deaugment_mask
@@ -210,7 +210,7 @@ class _OwnCrop:
 class _Warping(BuiltIn, DualTransform):
     planar = True
 
-    def __init__(self, name: str, params: Iterable[Any], fill: float) -> None:
+    def __init__(self, name: str, params: Iterable[Parameter], fill: float) -> None:
         self.fill = checks.number("fill", fill)
         super().__init__(name, params)
 
@@ -246,7 +246,7 @@ class Translate(_Warping):
     def __init__(self, offsets: Iterable[Sequence[float]], *, fill: float = 0) -> None:
         super().__init__("offset", offsets, fill)
 
-    def check(self, value: Any) -> tuple[float, ...]:
+    def check(self, value: Parameter) -> tuple[float, ...]:
         pair = [checks.number("An offset", by) for by in value] if np.ndim(value) == 1 else []
         if len(pair) != 2 or any(abs(by) > 1 and by % 1 for by in pair):
             raise ValueError(
@@ -267,7 +267,7 @@ class Zoom(_Warping):
     def __init__(self, factors: Iterable[float], *, fill: float = 0) -> None:
         super().__init__("factor", factors, fill)
 
-    def check(self, value: Any) -> float:
+    def check(self, value: Parameter) -> float:
         return checks.positive("A value of Zoom", value, MAX_SCALE)
 
     def step(self, value: float) -> Step:

@@ -10,7 +10,7 @@ import numpy as np
 from .. import arrays, functional
 from ..arrays import Array
 from ..functional.filters import KernelSize, Sigma, kernel_sides
-from ..policies.custom import ImageOnlyTransform
+from ..policies.custom import ImageOnlyTransform, Parameter
 from ..support import checks
 from ..views.steps import Adjust, Step
 from .builtin import BuiltIn
@@ -25,7 +25,7 @@ class _Photometric(BuiltIn, ImageOnlyTransform):
     def __init__(
         self,
         name: str,
-        params: Iterable[Any],
+        params: Iterable[Parameter],
         *,
         value_range: Sequence[float] | None = None,
         mean: float | Sequence[float] = 0,
@@ -40,11 +40,11 @@ class _Photometric(BuiltIn, ImageOnlyTransform):
                 raise ValueError(f"value_range must be (low, high), not {value_range!r}.")
         super().__init__(name, params)
 
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[Parameter, ...]:
         """The kernel's arguments after the value."""
         return ()
 
-    def step(self, value: Any) -> Step:
+    def step(self, value: Parameter) -> Step:
         arguments = (value, *self.settings())
         return Adjust(type(self).kernel, arguments, self.value_range, self.mean, self.std)
 
@@ -89,7 +89,7 @@ class AdjustContrast(_Factor):
         self.pivot = None if pivot is None else checks.number("pivot", pivot)
         super().__init__(factors, **options)
 
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[Parameter, ...]:
         return (self.pivot,)
 
 
@@ -110,7 +110,7 @@ class AdjustHue(_Photometric):
     def __init__(self, shifts: Iterable[float], **options: Any) -> None:
         super().__init__("shift", shifts, **options)
 
-    def check(self, value: Any) -> float:
+    def check(self, value: Parameter) -> float:
         return checks.number("A value of AdjustHue", value, -0.5, 0.5)
 
 
@@ -124,10 +124,10 @@ class GaussianNoise(_Photometric):
         self.seed = checks.whole("seed", seed, low=0)
         super().__init__("sigma", sigmas, **options)
 
-    def check(self, value: Any) -> float:
+    def check(self, value: Parameter) -> float:
         return checks.number("A value of GaussianNoise", value, low=0)
 
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[Parameter, ...]:
         return (self.seed,)
 
 
@@ -138,7 +138,7 @@ class _Filter(_Photometric):
     def __init__(self, kernel_sizes: Iterable[KernelSize], **options: Any) -> None:
         super().__init__("kernel_size", kernel_sizes, **options)
 
-    def check(self, value: Any) -> KernelSize:
+    def check(self, value: Parameter) -> KernelSize:
         sides = kernel_sides(value)
         return sides[0] if np.ndim(value) == 0 or sides == (1, 1) else sides
 
@@ -163,7 +163,7 @@ class GaussianBlur(_Filter):
         self.sigma = given[0] if len(given) == 1 else given or None
         super().__init__(kernel_sizes, **options)
 
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[Parameter, ...]:
         return (self.sigma,)
 
 
@@ -188,10 +188,10 @@ class Lambda(ImageOnlyTransform):
         self.function, self.per_image = function, per_image
         super().__init__("apply", [False, True])
 
-    def steps(self, value: Any) -> tuple[Step, ...]:
+    def steps(self, value: Parameter) -> tuple[Step, ...]:
         return super().steps(value) if value else ()
 
-    def apply_aug_image(self, image: Array, apply: bool = False, **params: Any) -> Array:
+    def apply_aug_image(self, image: Array, apply: bool = False, **params: Parameter) -> Array:
         if not apply:
             return image
         if not self.per_image:

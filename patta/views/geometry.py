@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Callable
 
 import numpy as np
 
@@ -292,7 +292,7 @@ class Warp(Step):
         return [by if abs(by) >= 1 else sizes.portion(s, by) for by, s in zip(self.offset, size)]
 
     @staticmethod
-    def _turn(y: Any, x: Any, size: Size, degrees: float, zoom: float) -> tuple[Any, Any]:
+    def _turn(y: Array, x: Array, size: Size, degrees: float, zoom: float) -> Points:
         cos, sin = (zoom * part(math.radians(degrees)) for part in (math.cos, math.sin))
         y, x = y - size[0] / 2, x - size[1] / 2
         return y * cos - x * sin + size[0] / 2, y * sin + x * cos + size[1] / 2
@@ -305,11 +305,19 @@ class Warp(Step):
         y, x = (at - by for at, by in zip(points, self._move(size)))
         return self._turn(y, x, size, -self.degrees, 1 / self.zoom)
 
-    def _warp(self, x: Array, source: Any, size: Size, cells: Size, fill: Any, ids: bool) -> Array:
+    def _warp(
+        self,
+        x: Array,
+        source: Callable[[Points, Size], Points],
+        size: Size,
+        cells: Size,
+        fill: float | None,
+        ids: bool,
+    ) -> Array:
         """Warp a map of any resolution to `cells`, by a function on the pixels of `size`."""
         given = sizes.size_of(x, 2)
 
-        def source_cell(*points: Any) -> Any:
+        def source_cell(*points: Array) -> Points:
             pixels = source(tuple(p * s / c for p, s, c in zip(points, size, cells)), size)
             return tuple(p * c / s for p, s, c in zip(pixels, size, given))
 

@@ -23,7 +23,7 @@ class Undone(NamedTuple):
     """An output in the image's own frame."""
 
     value: Any
-    seen: Any = None  # Which parts the view could see; None for all.
+    seen: Array = None  # Which parts the view could see; None for all.
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class View:
         """Whether it holds a user's transform, whose effect on sizes is not known beforehand."""
         return self.has(Opaque)
 
-    def has(self, *kinds: type[Step]) -> bool:
-        return any(isinstance(step, kinds) for step in self.steps)
+    def has(self, *wanted: type[Step]) -> bool:
+        return any(isinstance(step, wanted) for step in self.steps)
 
     def require_built_in(self, kind: str) -> None:
         if any(isinstance(step, Opaque) and step.moves for step in self.steps):

@@ -11,7 +11,7 @@ from ..arrays.sizes import Size
 from ..functional.colour import per_channel
 from ..functional.kernel import arithmetic
 
-Points = tuple[Any, ...]  # One array of pixel coordinates per axis, in the order of a Size.
+Points = tuple[Array, ...]  # One array of pixel coordinates per axis, in the order of a Size.
 
 
 class Frames(NamedTuple):
@@ -75,7 +75,7 @@ class Adjust(Step):
     """Changes values only, on the image as it was before `(image - mean) / std`."""
 
     function: Callable[..., Array]
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
     value_range: tuple[float, ...] | None = None
     mean: tuple[float, ...] = (0,)
     std: tuple[float, ...] = (1,)
@@ -110,7 +110,7 @@ class Opaque(Step):
     """A user's transform. Its hooks get tensors of their own and `{pname: value}`, nothing else."""
 
     transform: Any
-    value: Any
+    value: object
     moves: bool = True
     reflects: bool = False
 
