@@ -86,7 +86,7 @@ def test_saved_models_that_do_not_fit():
         pipeline(loaded, task="flow")
     assert pipeline(tta.Tiled(loaded, 8))(PIXELS).value.shape == (8, 9)
     Path("model/deploy.yaml").write_text("Deploy: {transforms: [{type: Normalize}]}")
-    with pytest.raises(ValueError, match=r"Tiled hides the config.*tile=8"):
+    with pytest.raises(ValueError, match=r"Tiled hides the config.*deploy.yaml.*tile="):
         tta.Pipeline(tta.Tiled(loaded, 8), "hflip")
 
 

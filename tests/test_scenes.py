@@ -20,7 +20,8 @@ from support import Recorder, close, identity
 
 import patta as tta
 from patta.cli import commands
-from patta.pipeline import rasters, scene_results, windows
+from patta.pipeline.geo import rasters
+from patta.pipeline.scenes import scene_results, windows
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 

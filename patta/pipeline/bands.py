@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
@@ -18,7 +18,7 @@ class Bands:
     channels: int | None  # That the model takes of one image; None if a live model does not say.
     picked: tuple[int, ...] | None = None  # They count from 1.
     max_value: float | None = None
-    is_halved: bool = False  # Whether two dates share the model's channels.
+    is_halved: bool = field(default=False, repr=False)  # Whether two dates share the channels.
 
     @classmethod
     def of(cls, channels: int | None, picked: Sequence[int] | None, top: float | None) -> Bands:

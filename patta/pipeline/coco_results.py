@@ -10,14 +10,14 @@ from .annotations import Coco, Entry
 from .inputs import Sample
 from .results import Task
 from .store import Row
-from .wrapping import check_options
+from .tasks import check_options
 
 
 class CocoResults:
     """It is made before the model runs, so that a file that does not fit fails at once."""
 
     def __init__(self, path: Path, task: Task, samples: Sequence[Sample]) -> None:
-        check_options(type(task), {"coco": path})
+        check_options(type(task), ["coco"])
         coco = Coco(path, task.class_names, task.has_classes)
         self.task, self.categories = task, coco.categories
         self.ids = {sample.name: coco.image_id(sample) for sample in samples}

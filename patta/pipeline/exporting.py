@@ -11,9 +11,10 @@ from ..storing.exporting import export
 from ..support.atomic import replacing
 from ..support.documents import from_yaml
 from ..wrappers import plan_of
-from . import cropping, toolkits
+from . import toolkits
+from .building import cropping
 from .job import Job
-from .members import Layout
+from .layout import Layout
 
 
 def export_with_config(

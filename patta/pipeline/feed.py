@@ -15,11 +15,11 @@ import numpy as np
 from ..arrays import sizes
 from ..models.calls import Spatial
 from ..views.routes import Route, View
+from .geo.scene import Pixels, Scene
 from .inputs import Sample, Truth
-from .members import Layout
+from .layout import Layout
 from .reader import Reader
 from .reporting import Reporter
-from .scenes import Pixels, Scene
 from .toolkits.paddledetection import extra_inputs
 from .values import option
 

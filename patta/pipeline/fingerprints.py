@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from ..engine.plan import Plan
 from ..models.interface import ArrayLayer, adapt
 from ..models.layers import layers_of
-from .members import Configured
+from .building.members import Configured
 
 
 def digest(parts: Iterable[bytes]) -> str:

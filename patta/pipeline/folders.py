@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..support import checks
-from . import inputs, scene_results
+from . import inputs
 from .coco_results import CocoResults
 from .inputs import Sample
 from .job import Job
 from .ranks import Ranks
 from .reporting import Advance, Reporter
 from .results import Result, overlay_file
-from .scene_results import SceneResult
+from .scenes import scene_results
+from .scenes.scene_results import SceneResult
 from .store import TABLE_FORMATS, Row, Store
 
 

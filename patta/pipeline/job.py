@@ -17,14 +17,14 @@ from ..engine.plan import Plan
 from ..support.version import __version__
 from ..wrappers import plan_of
 from . import fingerprints
+from .building.members import Configured
 from .feed import Chunks, Feed, Item, batches
 from .inputs import Sample
-from .members import Configured
 from .reporting import Reporter
 from .results import Result, Task, masked
-from .scene_results import SceneResult
-from .scene_runs import MapRun, ObjectRun, SceneRun
-from .strips import count_tiles, strips, whole
+from .scenes.runs import MapRun, ObjectRun, SceneRun
+from .scenes.scene_results import SceneResult
+from .scenes.strips import count_tiles, strips, whole
 
 Made = TypeVar("Made")
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import windows
 from .feed import Item, batches
 from .inputs import Sample, Truth
 from .job import Job
 from .ranks import Ranks
 from .reporting import Reporter
+from .scenes import windows
 
 Batch = tuple["np.ndarray | dict[str, object]", list["Truth | None"], list[str]]
 

@@ -20,23 +20,26 @@ from ..merging.scores import Activation, Threshold
 from ..policies.policy import PolicyLike
 from ..support import checks
 from ..wrappers import TTAWrapper
-from . import alias_text, cropping, inputs
+from . import inputs
 from .bands import Bands
+from .building import alias_text, cropping
+from .building.members import Members, ModelOrPath, Runtime
+from .building.overrides import Overrides, Sides, as_size
+from .building.wrapping import Wrapping, fit_members
 from .feed import Feed
 from .folders import FolderRun, Summary
 from .images import InMemory, Location
 from .inputs import Locations, Sample, as_paths
 from .job import Job
 from .labelled import Labelled
-from .members import Members, ModelOrPath, Overrides, Runtime, Sides, as_size
 from .preprocessing import Centre, Numbers
 from .ranks import Ranks
-from .reader import Reader, channels_taken
+from .reader import Reader
 from .reporting import OnError, Reporter
 from .results import Labelling, Result
-from .scene_results import ready
+from .scenes.scene_results import ready
+from .tasks import check_options
 from .values import MAX_PIXELS, OVERLAP, option
-from .wrapping import Wrapping, check_options, fit_members
 
 Input = Union[Location, InMemory]
 
@@ -158,17 +161,19 @@ class Pipeline:
             mean, std, resize, resize_short, crop, bgr, tile is not None, max_value
         )
         wrapper, task_type = wrapping.build(members, transforms, task, overrides)
-        extras, is_bgr = task_type.extra_inputs, overrides.normalize(members.each[0].config).bgr
-        taken = Bands.of(channels_taken(members, extras, overrides), bands, max_value)
-        reader = Reader.of(members, extras, taken, max_pixels, after, is_bgr)
+        extras, normalize = task_type.extra_inputs, overrides.normalize(members.each[0].config)
+        taken = Bands.of(members.channels(extras, normalize), bands, max_value)
+        later = None if after is None else os.path.abspath(after)
+        max_pixels = checks.whole("max_pixels", max_pixels)
+        reader = Reader(taken, max_pixels, members.second_input(extras), later, normalize.bgr)
         layouts = members.layouts(extras, any_size, taken.channels or 3)
         wrapper.data_format = layouts[0].data_format
 
         steps = [overrides.steps(member.config, layouts[0].channels) for member in members]
         crops = any(isinstance(step, Centre) for step in itertools.chain(*steps))
         wanted = {"uncertainty": uncertainty, "save_scores": save_scores, "rle": rle}
-        limits = {"top_k": top_k != 1, "min_score": min_score != 0}
-        check_options(task_type, {"tile": tile, "crop": crops, **wanted, **limits})
+        asked = {"tile": tile, "crop": crops, "top_k": top_k != 1, "min_score": min_score, **wanted}
+        check_options(task_type, filter(asked.get, asked))
         steps = cropping.leave_to_views(wrapper, transforms, steps) if crop is None else steps
         tiling = None if tile is None else Tiling.of(as_size("tile", tile), overlap, None)
         has_extras = bool(extras or reader.second)
@@ -176,11 +181,11 @@ class Pipeline:
 
         own_task = task_type(
             wrapper,
-            _names(class_names) or members.agreed("class_names") or (),
+            _names(class_names) or members.class_names(),
             checks.whole("top_k", top_k),
             checks.number("min_score", min_score, 0, 1),
             channels=layout.channels,
-            bgr=is_bgr,
+            bgr=normalize.bgr,
             **wanted,
         )
         feed = Feed(preprocessing, layout, extras, reader, checks.whole("batch_size", batch_size))

@@ -10,7 +10,8 @@ import numpy as np
 
 from .. import arrays
 from ..storing.policy_files import load_views
-from . import alias_text, pictures
+from . import pictures
+from .building import alias_text
 from .images import read_image
 from .preprocessing import Normalize
 

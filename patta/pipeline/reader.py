@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,41 +10,13 @@ from typing import cast
 import numpy as np
 
 from ..arrays import sizes
-from ..models.live import AcceleratedModel
-from ..support import checks
-from . import tiffs
 from .bands import Bands
-from .images import InMemory, Location
+from .geo import tiffs
+from .geo.rasters import has_rasterio
+from .geo.scene import Date, Pixels, Scene
+from .images import InMemory
 from .inputs import Sample
-from .members import Configured, Layout, Members, Overrides
-from .rasters import has_rasterio
-from .scenes import Date, Pixels, Scene
 from .values import option
-
-
-def _second_input(member: Configured, extras: Sequence[str]) -> str | None:
-    """The name of the input for a second image, if the model needs one."""
-    names = [spec.name for spec in member.specs]
-    if not names:
-        is_accelerated = isinstance(member.model, AcceleratedModel)
-        function = member.model.snapshot[0] if is_accelerated else member.model  # type: ignore[union-attr]
-        function = getattr(function, "network", function)
-        found = inspect.signature(getattr(function, "forward", function)).parameters.values()
-        names = [
-            x.name for x in found if x.default is x.empty and x.kind is x.POSITIONAL_OR_KEYWORD
-        ]
-    images = [name for name in names if name not in extras]
-    return images[1] if len(images) == 2 else None
-
-
-def channels_taken(members: Members, extras: Sequence[str], overrides: Overrides) -> int | None:
-    """As a model was saved for. A live one only tells by a mean or a deviation for each."""
-    for member in members:
-        if member.specs:
-            return Layout.of(member.image_spec(extras), any_size=True).channels
-    normalize = overrides.normalize(members.each[0].config)
-    count = max(len(normalize.mean), len(normalize.std))
-    return count if count > 1 else None
 
 
 @dataclass(frozen=True)
@@ -56,28 +27,14 @@ class Reader:
     after: str | None  # The second date: a file, or a folder in which they have the first's names.
     bgr: bool
 
-    @classmethod
-    def of(
-        cls,
-        members: Members,
-        extras: Sequence[str],
-        bands: Bands,
-        max_pixels: int,
-        after: Location | None,
-        bgr: bool,
-    ) -> Reader:
-        first, *others = (_second_input(member, extras) for member in members)
-        if any(other != first for other in others):
-            raise ValueError(
-                "The members disagree on whether they take a second image, or its name."
+    def __post_init__(self) -> None:
+        if self.after is None:
+            return
+        if not os.path.exists(self.after):
+            raise FileNotFoundError(
+                f"There is no file or folder {self.after}, for {option('after')}."
             )
-        if after is not None and not os.path.exists(after):
-            raise FileNotFoundError(f"There is no file or folder {after}, for {option('after')}.")
-        later = None if after is None else os.path.abspath(after)
-        reader = cls(bands, checks.whole("max_pixels", max_pixels), first, later, bgr)
-        if later:
-            reader._each(2)  # A model that cannot take two dates fails now, not for each image.
-        return reader
+        self._each(2)  # A model that cannot take two dates fails now, and not for each image.
 
     def dates(self, sample: Sample) -> list[str | InMemory]:
         """The first date, and the second if there is one."""

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from typing import Optional
 
 from ..engine.ensemble import Ensemble
-from ..models.files import SavedModel
-from ..models.interface import ModelLike
-from ..models.layers import layers_of
+from ..models.interface import ModelLike, adapt
 
 Mark = Optional[str]  # A digest of a member's files. A live model has none.
 
@@ -18,14 +16,9 @@ class Chosen(Ensemble):
     """The members that a policy was tuned with, which its file records."""
 
 
-def saved_in(model: ModelLike) -> SavedModel | None:
-    """The files of the first loaded model, whatever tiles or preprocessing are around it."""
-    return next(filter(None, (vars(layer).get("saved") for layer in layers_of(model))), None)
-
-
 def mark_of(model: ModelLike) -> Mark:
-    """It is the same wherever the files lie."""
-    saved = saved_in(model)
+    """It is the same wherever the files lie, and whatever tiles or preprocessing are around."""
+    saved = adapt(model).saved
     if saved is None:
         return None
     digest = hashlib.sha256(saved.content)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ..results import Task
+from ..values import option
 from .classify import Classify, Score
 from .detect import Detect
 from .flow import Flow
@@ -20,3 +23,10 @@ TASKS: dict[str, type[Task]] = {
         Matte, Depth, Flow,
     )
 }  # fmt: skip
+
+
+def check_options(task: type[Task], given: Iterable[str]) -> None:
+    """Raise if one of the given keywords is for other tasks."""
+    for key in given:
+        if key not in task.options and any(key in other.options for other in TASKS.values()):
+            raise ValueError(f"{option(key)} does not apply to the task {task.name}.")

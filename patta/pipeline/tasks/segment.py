@@ -11,8 +11,9 @@ from ...kinds.mask import BoundMask, Mask
 from ...merging import runs
 from ...merging.patches import Patch
 from ...views.routes import Route
-from .. import labels, pictures, tiffs
+from .. import labels, pictures
 from ..feed import Item
+from ..geo import tiffs
 from ..images import encode
 from ..inputs import Sample
 from ..results import OF_CLASSES, Labelling, Result, Task, Values

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..arrays.sizes import Size
+from ...arrays.sizes import Size
 from .places import Place
 from .rasters import gdal, open_tiff
 

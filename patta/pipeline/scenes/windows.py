@@ -8,14 +8,14 @@ from typing import Any, Callable, NamedTuple, cast
 
 import numpy as np
 
-from ..wrappers import plan_of
-from . import labels
-from .feed import Feed, Item
-from .preprocessing import Margin
-from .rasters import Box, Raster
-from .reporting import Advance
-from .results import Task, magnified
-from .scenes import Scene
+from ...wrappers import plan_of
+from .. import labels
+from ..feed import Feed, Item
+from ..geo.rasters import Box, Raster
+from ..geo.scene import Scene
+from ..preprocessing import Margin
+from ..reporting import Advance
+from ..results import Task, magnified
 
 SIDE = 2048  # About so many pixels of a window's side are scored.
 

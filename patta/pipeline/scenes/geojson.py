@@ -7,9 +7,9 @@ import json
 import numpy as np
 import shapely
 
-from .places import Place
-from .rasters import gdal
-from .results import Task, rounded
+from ..geo.places import Place
+from ..geo.rasters import gdal
+from ..results import Task, rounded
 
 FOLDER = "geojson"
 

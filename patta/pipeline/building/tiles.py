@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..engine.sweep import Tiling, is_local
-from ..engine.tiling import Tiled, Tiles
-from ..kinds.outputs import Outputs
-from ..models.interface import ModelLike
-from ..transforms import Resize
-from ..wrappers import TTAWrapper
-from .members import Layout
+from ...engine.sweep import Tiling, is_local
+from ...engine.tiling import Tiled, Tiles
+from ...kinds.outputs import Outputs
+from ...models.interface import ModelLike
+from ...transforms import Resize
+from ...wrappers import TTAWrapper
+from ..layout import Layout
 
 _SPAN = 4  # How many tiles lie along each side of a block.
 

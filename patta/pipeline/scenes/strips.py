@@ -7,17 +7,17 @@ from typing import Callable, NamedTuple
 
 import numpy as np
 
-from ..engine.sweep import Source
-from ..functional.rearrange import window as padded
-from ..models.calls import Call, Shown
-from ..views.geometry import Window
-from ..views.routes import View
-from ..wrappers import plan_of
-from .feed import Feed, Item
-from .geotiffs import BLOCK
-from .reporting import Advance
-from .results import Result, Task
-from .scenes import Pixels, Scene
+from ...engine.sweep import Source
+from ...functional.rearrange import window as padded
+from ...models.calls import Call, Shown
+from ...views.geometry import Window
+from ...views.routes import View
+from ...wrappers import plan_of
+from ..feed import Feed, Item
+from ..geo.geotiffs import BLOCK
+from ..geo.scene import Pixels, Scene
+from ..reporting import Advance
+from ..results import Result, Task
 
 
 class Strip(NamedTuple):

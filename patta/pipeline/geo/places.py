@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..arrays.sizes import Size
+from ...arrays.sizes import Size
 
 if TYPE_CHECKING:
     from affine import Affine

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..engine.plan import Composite, Member, members_of, untiled
-from ..engine.sweep import Tiling
-from ..kinds.outputs import Outputs
-from ..models.calls import Call
-from ..models.interface import Model, ModelLike, Native, adapt
-from ..views.routes import View
-from ..views.steps import Step
+from ...engine.plan import Composite, Member, members_of, untiled
+from ...engine.sweep import Tiling
+from ...kinds.outputs import Outputs
+from ...models.calls import Call
+from ...models.interface import Model, ModelLike, Native, adapt
+from ...views.routes import View
+from ...views.steps import Step
 
 
 class Prepared(Native):

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..support.progress import bar
-from .feed import Item
-from .images import Location
-from .reporting import Advance
-from .results import MAPS, Result, overlay_file
-from .scene_runs import LIGHT, SceneRun, Targets
-from .store import Row, Store, require_suffix
+from ...support.progress import bar
+from ..feed import Item
+from ..images import Location
+from ..reporting import Advance
+from ..results import MAPS, Result, overlay_file
+from ..store import Row, Store, require_suffix
+from ..values import option
+from .runs import LIGHT, SceneRun, Targets
 from .strips import count_tiles
-from .values import option
 
 SMALL = 2048 * 2048  # A scene of up to so many pixels is run at once, like any image.
 

@@ -10,12 +10,13 @@ from typing import Any, Callable, ClassVar
 
 import numpy as np
 
-from ..support.atomic import replacing
-from . import geojson, geotiffs
-from .reporting import Advance
-from .results import MAPS, Result, Task, magnified
-from .scenes import Scene
-from .store import Row
+from ...support.atomic import replacing
+from ..geo import geotiffs
+from ..geo.scene import Scene
+from ..reporting import Advance
+from ..results import MAPS, Result, Task, magnified
+from ..store import Row
+from . import geojson
 from .strips import Strip
 
 LIGHT = ("value", "entropy", "agreement")  # These have no plane for each class.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import Any, Callable
 
-from .. import aliases
-from ..arrays.sizes import Size
-from ..policies.policy import Compose, Views
-from ..support import checks
-from . import values
+from ... import aliases
+from ...arrays.sizes import Size
+from ...policies.policy import Compose, Views
+from ...support import checks
+from .. import values
 
 
 def is_file(text: object) -> bool:

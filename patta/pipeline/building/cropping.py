@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.sizes import Size
-from ..policies.policy import Recipe, Views
-from ..transforms import FiveCrops, Resize, Scale, Zoom
-from ..views.geometry import Crop, Orient
-from ..views.steps import Step
-from ..wrappers import TTAWrapper
+from ...arrays.sizes import Size
+from ...policies.policy import Recipe, Views
+from ...transforms import FiveCrops, Resize, Scale, Zoom
+from ...views.geometry import Crop, Orient
+from ...views.steps import Step
+from ...wrappers import TTAWrapper
+from ..preprocessing import Centre
 from . import alias_text
-from .preprocessing import Centre
 
 
 @dataclass(frozen=True)

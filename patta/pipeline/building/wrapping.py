@@ -7,30 +7,32 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple, cast
 
-from ..engine.ensemble import Ensemble
-from ..engine.sweep import Tiling
-from ..kinds.kind import Pairs
-from ..kinds.outputs import Outputs
-from ..merging.merge import MergeMode
-from ..merging.scores import Activation, Threshold
-from ..models.interface import ModelLike
-from ..policies.policy import PolicyLike, Recipe, Views
-from ..storing.policy_files import load_policy
-from ..support import checks
-from ..transforms import Resize, Scale
-from ..views.geometry import Crop
-from ..views.routes import View
-from ..views.steps import Step
-from ..wrappers import TTAWrapper, plan_of
+from ...engine.ensemble import Ensemble
+from ...engine.sweep import Tiling
+from ...kinds.kind import Pairs
+from ...kinds.outputs import Outputs
+from ...merging.merge import MergeMode
+from ...merging.scores import Activation, Threshold
+from ...models.interface import ModelLike
+from ...policies.policy import PolicyLike, Recipe, Views
+from ...storing.policy_files import load_policy
+from ...support import checks
+from ...transforms import Resize, Scale
+from ...views.geometry import Crop
+from ...views.routes import View
+from ...views.steps import Step
+from ...wrappers import TTAWrapper, plan_of
+from ..images import Location
+from ..layout import Layout
+from ..results import Task
+from ..tasks import TASKS, check_options
+from ..values import option
 from . import alias_text
 from .cropping import as_zooms
-from .images import Location
-from .members import Layout, Members, Overrides
+from .members import Members
+from .overrides import Overrides
 from .prepared import Prepared
-from .results import Task
-from .tasks import TASKS
 from .tiles import tiled
-from .values import option
 
 
 class Wrapping(NamedTuple):
@@ -59,14 +61,14 @@ class Wrapping(NamedTuple):
     ) -> tuple[TTAWrapper, type[Task]]:
         """A wrapper of the bare models. What the configs say holds under any policy."""
         first, is_file = members.each[0], alias_text.is_file(transforms)
-        wrapper, task = self._as_given(members.model, transforms, name or members.agreed("task"))
+        wrapper, task = self._as_given(members.model, transforms, name or members.task())
         multiples = (member.config.pad_to_multiple for member in members)
         wrapper.pad_to_multiple = math.lcm(wrapper.pad_to_multiple, *multiples)
         limits = [wrapper.max_batch, *(member.config.max_batch for member in members)]
         wrapper.max_batch = min(filter(None, limits), default=None)
 
         outputs = Outputs.of(wrapper.outputs)
-        (kind,), said = outputs.kinds, dict(members.agreed("kind_options") or ())
+        (kind,), said = outputs.kinds, members.kind_options()
         if task.name != first.config.task:
             said = {key: x for key, x in said.items() if key in task.options}
         if not is_file and self.value_range is None:
@@ -116,12 +118,6 @@ class Wrapping(NamedTuple):
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {key: x for key, x in options.items() if x is not None and x is not False}
-
-
-def check_options(task: type[Task], options: dict[str, Any]) -> None:
-    for key in _given(options):
-        if key not in task.options and any(key in other.options for other in TASKS.values()):
-            raise ValueError(f"{option(key)} does not apply to the task {task.name}.")
 
 
 def _from_file(

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import numpy as np
 
-from ..arrays.sizes import Size
+from ...arrays.sizes import Size
 from .places import Place
 from .tiffs import world_file
 

@@ -1,0 +1,1 @@
+"""Reads and writes rasters that have a place on the map, by window."""

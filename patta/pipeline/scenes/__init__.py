@@ -1,0 +1,1 @@
+"""Runs and scores scenes that need not fit in memory."""
