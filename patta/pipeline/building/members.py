@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, TypeVar, Union
+from typing import Any, NamedTuple, TypeVar, Union
 
 from ...engine.ensemble import Ensemble
 from ...engine.plan import Composite
@@ -35,6 +34,9 @@ class Runtime(NamedTuple):
     device: str | None = None
     threads: int | None = None
     precision: str = "fp32"
+
+    def load(self, path: Location, any_size: bool) -> ModelLike:
+        return load_model(path, check_shape=not any_size, **self._asdict())
 
     def require_defaults(self) -> None:
         for name, value, default in zip(self._fields, self, Runtime()):
@@ -106,7 +108,8 @@ class Members:
         config: Location | None,
         no_config: bool,
     ) -> Members:
-        sources, weights = given if isinstance(given, (list, tuple)) else [given], None
+        sources: Sequence[Any] = given if isinstance(given, (list, tuple)) else [given]
+        weights = None
         if isinstance(given, Ensemble):
             sources, weights = given.models, given.weights
         if not sources:
@@ -115,16 +118,15 @@ class Members:
             raise ValueError(f"Give {option('config')} or {option('no_config')}, not both.")
         if not any(isinstance(source, (str, os.PathLike)) for source in sources):
             runtime.require_defaults()
-        load: Callable[..., ModelLike] = partial(load_model, check_shape=not any_size)
-        load = partial(load, **runtime._asdict())
-        each = []
-        for source in sources:
-            model = load(source) if isinstance(source, (str, os.PathLike)) else source
-            member = Configured.of(model, config, no_config)
-            if member.config.any_size and model is not source:
-                member = replace(member, model=load(source, check_shape=False))
-            each.append(member)
-        return cls(each, weights)
+
+        def opened(source: ModelOrPath) -> Configured:
+            if not isinstance(source, (str, os.PathLike)):
+                return Configured.of(source, config, no_config)
+            member = Configured.of(runtime.load(source, any_size), config, no_config)
+            is_free = member.config.any_size and not any_size
+            return replace(member, model=runtime.load(source, True)) if is_free else member
+
+        return cls(list(map(opened, sources)), weights)
 
     def __iter__(self) -> Iterator[Configured]:
         return iter(self.each)
