@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from paddle import nn
+from PIL import Image
 from support import Classifier, Recorder, close, noise, positional, resized, save, smooth
 
 import patta as tta
@@ -219,6 +220,22 @@ def test_the_transforms_that_a_report_suggests_are_candidates():
     report = tta.evaluate(wrapper, data)
     assert [line["transform"] for line in report.suggestions] == ["AdjustBrightness([1.2])"]
     assert tta.tune(wrapper, data, candidates=report).tuning.views == [("AdjustBrightness(1.2)", 1)]
+
+
+def test_a_pipelines_suggestions_change_the_true_colours(tmp_path):
+    for index, level in enumerate(np.linspace(90, 190, 200)):
+        Image.new("RGB", (2, 2), (int(level),) * 3).save(tmp_path / f"{index}.png")
+    (tmp_path / "list.txt").write_text("".join(f"{index}.png 1\n" for index in range(200)))
+
+    def model(x):
+        """Its threshold is the mean, which scaling the normalised values could never cross."""
+        return np.c_[np.zeros(len(x), "float32"), corner(x)[:, 0]]
+
+    pipeline = tta.Pipeline(model, "none", task="classify", mean=0.5, std=0.25)
+    report = tta.evaluate(pipeline, tmp_path / "list.txt")
+    tuned = tta.tune(pipeline, tmp_path / "list.txt", candidates=report)
+    assert tuned.tuning.views == [("AdjustBrightness(1.2)", 1)]
+    assert tuned(np.full((2, 2, 3), 115, "uint8")).value == 1
 
 
 def test_copies_of_a_few_images_are_no_evidence_once_they_are_grouped():

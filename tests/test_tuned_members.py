@@ -1,5 +1,6 @@
 """A policy file runs the members of an ensemble that `tune` chose, and no others."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cli_support import PLAIN, LeftColour, contents, patta, photo
-from support import close, save
+from support import SegNet, close, save
 
 import patta as tta
 from patta.arrays.compat import paddle
+from patta.storing.members import mark_of
 
 FLAGS = ["--task", "classify", "--backend", "jit", *PLAIN]
 
@@ -63,3 +65,9 @@ def test_live_members_are_counted():
 
     tta.save_policy(wrapper, "untuned.json")
     assert "members" not in json.loads(Path("untuned.json").read_text())
+
+
+def test_a_members_digest_is_that_of_its_file_of_weights():
+    save(SegNet(), "net/model")
+    digest = hashlib.sha256(Path("net/model.pdiparams").read_bytes()).hexdigest()
+    assert mark_of(tta.load_model("net")) == digest[:16]

@@ -22,7 +22,7 @@ from .metrics.scorer import Metric, Scoring
 from .recording import Recording
 from .report import Report
 from .search import Limit, Search
-from .sources import DataOrFiles
+from .sources import DataOrFiles, normalize_of
 from .subject import Subject
 
 Tuned = TypeVar("Tuned", TTAWrapper, Pipeline)
@@ -71,6 +71,8 @@ def tune(
     """
     given, data, class_names = sources.opened(wrapper, data, labels, class_names)
     max_views, limit = checks.whole("max_views", max_views), _limit(given, max_cost, budget)
+    if isinstance(candidates, Report):
+        candidates = sensitivity.as_candidates(candidates.suggestions, normalize_of(wrapper))
     subject = Subject(_pool(Subject(given, output), candidates), output)
     if cache_dir is not None and not os.path.isdir(cache_dir):
         raise NotADirectoryError(f"cache_dir={os.fspath(cache_dir)!r} is not a folder.")
@@ -107,10 +109,8 @@ def _limit(wrapper: TTAWrapper, max_cost: float | None, budget: float | None) ->
     )
 
 
-def _pool(subject: Subject, candidates: Report | PolicyLike | None) -> TTAWrapper:
+def _pool(subject: Subject, candidates: PolicyLike | None) -> TTAWrapper:
     """The plain view, the wrapper's own, and the other candidates, all of one weight."""
-    if isinstance(candidates, Report):
-        candidates = sensitivity.as_candidates(candidates.suggestions)
     more = [] if candidates is None else as_policy(candidates).recipes
     recipes = [*subject.recipes, *((*recipe, *subject.recipes[0]) for recipe in more)]
     return subject.wrapper.with_views(Views(recipes))

@@ -12,6 +12,7 @@ from typer import Exit
 from .. import api
 from ..analysis import sensitivity
 from ..analysis.evaluation import Measurements, measure
+from ..analysis.sources import normalize_of
 from ..arrays.compat import paddle
 from ..pipeline import values
 from ..pipeline.exporting import export_with_config
@@ -139,7 +140,9 @@ def tune(
         if report.resolve() == out.resolve():
             raise ValueError("--report and --out must be different files.")
         check_target(report, (".json", ".html"), overwrite, sources)
-    candidates = sensitivity.suggested_in(search.suggestions) if search.suggestions else None
+    candidates = None
+    if search.suggestions:
+        candidates = sensitivity.suggested_in(search.suggestions, normalize_of(pipeline))
     data = pipeline.labelled(images.inputs, labels.labels, reporter=failures)
     limits: dict[str, Any] = {"max_cost": search.max_cost, "budget": search.budget}
     tuned = api.tune(

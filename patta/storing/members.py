@@ -9,7 +9,7 @@ from typing import Optional
 from ..engine.ensemble import Ensemble
 from ..models.interface import ModelLike, adapt
 
-Mark = Optional[str]  # A digest of a member's files. A live model has none.
+Mark = Optional[str]  # A digest of a member's weights. A live model has none.
 
 
 class Chosen(Ensemble):
@@ -17,13 +17,9 @@ class Chosen(Ensemble):
 
 
 def mark_of(model: ModelLike) -> Mark:
-    """It is the same wherever the files lie, and whatever tiles or preprocessing are around."""
+    """Weights stay as they were saved, unlike a program, which patta may edit as it loads it."""
     saved = adapt(model).saved
-    if saved is None:
-        return None
-    digest = hashlib.sha256(saved.content)
-    digest.update(saved.weights)
-    return digest.hexdigest()[:16]
+    return hashlib.sha256(saved.weights or saved.content).hexdigest()[:16] if saved else None
 
 
 def places_of(marks: Sequence[Mark] | None, models: Sequence[ModelLike]) -> list[int]:
