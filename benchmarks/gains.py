@@ -203,14 +203,16 @@ def overheads(options):
     images, masks = datasets.camvid(options.data)
     data = batches(images[:50], masks[:50])
     d4 = segmenter(options, tta.aliases.d4_transform())
-    alone, whole = fastest(lambda: [d4(x) for x, _ in data], lambda: tta.evaluate(d4, data))
+    alone, whole = fastest(
+        lambda: [d4(x) for x, _ in data], lambda: tta.evaluate(d4, data), turns=7
+    )
     print(f"evaluate with D4: {whole:.2f} s, {whole / alone:.2f}x the wrapper", flush=True)
     for name, pool in {"D4": d4.transforms, "the pool": tta.aliases.candidate_transform()}.items():
         views = [np.ascontiguousarray(view.augment_image(x)) for x, _ in data for view in pool]
         passes, whole = fastest(
             lambda views=views: [d4.model(x).shape for x in views],
             partial(tta.tune, d4.with_views(pool), data),
-            turns=2,
+            turns=5,
         )
         print(f"tune from {name}: {whole:.2f} s, {whole / passes:.2f}x its passes", flush=True)
 

@@ -5,7 +5,7 @@ from PIL import Image
 from support import Classifier, Recorder, close, noise, positional, resized, save, smooth
 
 import patta as tta
-from patta.analysis import tuning
+from patta.analysis import shelf, tuning
 
 FLIPS = tta.aliases.flip_transform()
 
@@ -98,8 +98,9 @@ def test_early_exit_spends_the_budget(budget):
     close(tuned.tuning.passes, used)
 
 
-def test_masks_are_tuned_from_disk(monkeypatch, tmp_path):
-    monkeypatch.setattr(tuning, "IN_MEMORY", 1)
+@pytest.mark.parametrize("room", [1, 100_000])
+def test_masks_are_tuned_from_disk(room, monkeypatch, tmp_path):
+    monkeypatch.setattr(shelf, "IN_MEMORY", room)
     rng = np.random.default_rng(0)
     images = noise(20, 3, 12, 12)
     upright = np.linspace(0, 1, 12)[:, None] * np.reshape([-1, 0, 1], (3, 1, 1))
@@ -283,7 +284,7 @@ def test_masks_of_several_sizes_share_a_batch():
 
 def noting_size(init, sizes):
     def wrapped(judge, search, groups):
-        sizes.append(search.recording.file.seek(0, 2))
+        sizes.append(search.recording.shelf.size)
         init(judge, search, groups)
 
     return wrapped

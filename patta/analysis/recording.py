@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import pickle
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
@@ -17,6 +17,7 @@ from ..views.routes import Undone, View
 from .batches import Batch
 from .metrics import scorer_for
 from .metrics.scorer import Census, Scoring, Truth
+from .shelf import Shelf
 from .subject import Subject
 
 JOINED_VALUES = 2**18  # Batches of class scores are read together until a view has so many.
@@ -30,10 +31,8 @@ class Recorded(NamedTuple):
 
 
 class Recording:
-    """`file` is a temporary file of our own, so its pickles are too."""
-
     def __init__(self, subject: Subject, file: IO[bytes]) -> None:
-        self.subject, self.file = subject, file
+        self.subject, self.shelf = subject, Shelf[Any](file)
         self.places = {looks[0].view: place for place, looks in enumerate(subject.looks)}
         self.scorer: Any = None  # The first output settles it.
         self.images, self.census = 0, Census()
@@ -67,12 +66,12 @@ class Recording:
         self.scorer.record(x, truth)  # Bad targets fail now, and not after the last batch.
         self.census.update(self.scorer.census(x, truth))
         keep, truth = self.scorer.sample(x, truth)
-        self._write((truth.targets, truth.size))
+        self.shelf.add((truth.targets, truth.size))
         count, costs = 0, np.zeros((len(self.places), batch.call.batch))
         for outputs in (plain, self._others(engine)):
             for look, output in outputs:
                 require_numbers(output.value)
-                self._write(((self.places[look.view], look.member), keep(output)))
+                self.shelf.add(((self.places[look.view], look.member), keep(output)))
                 costs[self.places[look.view]] += subject.cost(look, truth.size) / len(plain)
                 count += 1
         bound = copy.copy(bound)
@@ -93,14 +92,11 @@ class Recording:
             except Exception as error:  # A live model may refuse a size in any way.
                 self.left_out |= dict.fromkeys((look.view for look in looks), str(error))
 
-    def _write(self, item: Any) -> None:
-        pickle.dump(item, self.file, pickle.HIGHEST_PROTOCOL)
-
     def _read(self) -> Iterator[Recorded]:
-        self.file.seek(0)
+        items = iter(self.shelf)
         for count, bound, costs, start in self._batches:
-            targets, size = pickle.load(self.file)
-            outputs = dict(pickle.load(self.file) for _ in range(count))
+            targets, size = next(items)
+            outputs = dict(itertools.islice(items, count))
             yield Recorded(outputs, Truth(targets, bound, size), costs, start)
 
     def __iter__(self) -> Iterator[Recorded]:

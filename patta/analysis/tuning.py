@@ -27,8 +27,6 @@ from .subject import Subject
 
 Tuned = TypeVar("Tuned", TTAWrapper, Pipeline)
 
-IN_MEMORY = 256 * 2**20  # Bytes of predictions, beyond which they all go to disk.
-
 
 def tune(
     wrapper: Tuned,
@@ -82,7 +80,7 @@ def tune(
             "those of a plain Ensemble, directly in the wrapper, can be left out."
         )
     folder = None if cache_dir is None else os.fspath(cache_dir)
-    with tempfile.SpooledTemporaryFile(IN_MEMORY, prefix="patta-", dir=folder) as file:
+    with tempfile.TemporaryFile(prefix="patta-", dir=folder) as file:
         recording = Recording(subject, file)
         recording.fill(
             batches.read(data, subject.plan, groups, "Running the candidates", progress),

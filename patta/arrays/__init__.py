@@ -50,7 +50,7 @@ def dtype(x: Array) -> str:
 
 
 def is_float(x: Array) -> bool:
-    return "float" in dtype(x)
+    return x.dtype.kind == "f" if on_host(x) else "float" in dtype(x)
 
 
 def cast(x: Array, name: str) -> Array:

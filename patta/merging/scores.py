@@ -120,6 +120,9 @@ class Classes:
 
     def require_choice(self, x: Array) -> None:
         require_numbers(x)
+        self._require_probabilities()
+
+    def _require_probabilities(self) -> None:
         if not self.is_choice:
             raise ValueError(
                 "The scores of a single channel or of independent classes must be probabilities, "
@@ -137,7 +140,12 @@ class Classes:
 
     def decide(self, x: Array) -> Array:
         """Whether each independent class is there, or else the best class's id on the same axis."""
-        self.require_choice(x)
+        require_numbers(x)
+        return self.decide_checked(x)
+
+    def decide_checked(self, x: Array) -> Array:
+        """The same for scores that are known to hold no NaN."""
+        self._require_probabilities()
         return x > self.thresholds(x) if self.independent else arrays.argmax(x, self.axis)
 
     def votes(self, x: Array) -> Array:

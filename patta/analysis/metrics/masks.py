@@ -229,7 +229,7 @@ def _decided(x: np.ndarray, truth: Truth) -> np.ndarray:
     if not arrays.is_float(x):
         return class_ids(x, "Integer outputs")
     stored, turn_back = as_stored(x)
-    return turn_back(classes_of(truth.bound).decide(stored)).astype("int64", copy=False)
+    return turn_back(classes_of(truth.bound).decide_checked(stored)).astype("int64", copy=False)
 
 
 def _has_two_classes(x: np.ndarray) -> bool:
