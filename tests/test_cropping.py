@@ -94,14 +94,24 @@ def test_the_command_tunes_by_cost_and_its_policy_is_used_as_it_was_judged():
     assert "not a report" in patta(*tune[:-1], "policy.json", "--out", "x.json", status=1).err
 
 
-def test_an_export_cuts_its_views_from_the_whole_image():
-    photo("a.png", 12, 18)
+@pytest.mark.parametrize("policy", ["ten_crop", "wide_crop"])
+def test_an_export_cuts_its_views_from_the_whole_image(policy):
     save(models.LeftColour(), "model/model", [None, 3, 8, 8])
     configured(8, "model/inference.yml")
-    patta("export", "model", "--tta", "ten_crop", "--out", "exported")
+    patta("export", "model", "--tta", policy, "--out", "exported")
+    exported, original = tta.Pipeline("exported", "none"), tta.Pipeline("model", policy)
+    for pixels in (photo("a.png", 12, 18), photo("b.png", 13, 17)):
+        close(exported(pixels).scores, original(pixels).scores)
+
+
+def test_an_export_of_one_size_gets_a_config_that_crops_to_it():
+    save(models.LeftColour(), "model/model", [None, 3, 8, 8])
+    configured(8, "model/inference.yml")
+    patta("export", "model", "--tta", "ten_crop", "--size", "10x12", "--out", "exported")
+    pixels = photo("a.png", 14, 18)
     close(
-        tta.Pipeline("exported", "none")("a.png").scores,
-        tta.Pipeline("model", "ten_crop")("a.png").scores,
+        tta.Pipeline("exported", "none")(pixels).scores,
+        tta.Pipeline("model", "ten_crop")(pixels[2:12, 3:15]).scores,
     )
 
 
@@ -120,4 +130,4 @@ def test_tune_leaves_out_the_whole_image_for_a_model_of_the_crops_size():
     for index in range(6):
         photo(f"images/{index % 3}/{index}.png", seed=index)
     tuned = tta.tune(tta.Pipeline("model", "candidate"), "images", progress=False)
-    assert "plain" in tuned.tuning.left_out
+    assert "whole image" in tuned.tuning.left_out

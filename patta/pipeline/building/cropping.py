@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from ...arrays import Array, sizes
 from ...arrays.sizes import Size
+from ...functional.rearrange import window
 from ...policies.policy import Recipe, Views
 from ...transforms import FiveCrops, Resize, Scale, Zoom
 from ...views.geometry import Crop, Orient
@@ -23,13 +23,11 @@ class Surroundings(Centre):
     """Keeps equal margins around a centre crop, so that a view's centre is the toolkit's."""
 
     def output_size(self, size: Size) -> Size:
-        return tuple(
-            side - (side - kept) % 2 for side, kept in zip(size, super().output_size(size))
-        )
+        crop = super().output_size(size) if sizes.known(*size) else self.size
+        return tuple(kept + 2 * sizes.floor((side - kept) / 2) for side, kept in zip(size, crop))
 
-    def apply(self, image: np.ndarray) -> np.ndarray:
-        height, width = self.output_size(image.shape[2:])
-        return image[..., :height, :width]
+    def apply(self, image: Array) -> Array:
+        return window(image, (0, 0), self.output_size(sizes.size_of(image, 2)))
 
 
 def leave_to_views(
@@ -79,8 +77,9 @@ def as_zooms(recipe: Recipe) -> Recipe:
     return tuple((Zoom([value]) if isinstance(t, Scale) else t, value) for t, value in recipe)
 
 
-def without_crop(config: dict[str, Any]) -> dict[str, Any]:
-    """PaddleClas's config, for a model that cuts its own views."""
+def with_crop(config: dict[str, Any], size: Size) -> dict[str, Any]:
+    """PaddleClas's config, for a model that cuts its own views from an input of this size."""
     section = config["PreProcess"]
-    kept = [step for step in section["transform_ops"] if "CropImage" not in step]
-    return {**config, "PreProcess": {**section, "transform_ops": kept}}
+    crop = [{"CropImage": {"size": list(size[::-1])}}] if all(size) else []
+    steps = [new for x in section["transform_ops"] for new in (crop if "CropImage" in x else [x])]
+    return {**config, "PreProcess": {**section, "transform_ops": steps}}

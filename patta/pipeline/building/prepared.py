@@ -51,3 +51,6 @@ class _Prepared(Composite):
 
     def run(self, call: Call) -> Any:
         return self.model.run(call)
+
+    def traceable(self) -> Model:
+        return replace(self, model=self.model.traceable())
