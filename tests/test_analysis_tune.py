@@ -162,6 +162,19 @@ def test_the_trade_of_gain_against_cost_is_shown(tmp_path):
     assert "image/png" in tuning._repr_html_()
 
 
+def test_a_row_that_holds_up_is_what_its_limit_gives_and_the_plain_one_gains_nothing():
+    outcomes = set()
+    for seed in range(8):
+        data = [corners([0.9, 0.9, 1.2, 1.2], 40, seed)]
+        for option in tta.tune(classifier(), data, max_cost=4).tuning.options:
+            limit = float(option.limit.removeprefix("max_cost="))
+            again = tta.tune(classifier(), data, max_cost=limit).tuning
+            assert again.views == (option.views if option.holds_up else [("plain", 1)])
+            assert option.views != [("plain", 1)] or (option.gain, *option.interval) == (0, 0, 0)
+            outcomes.add(option.holds_up)
+    assert outcomes == {True, False}
+
+
 def test_a_budget_counts_cost_and_not_passes():
     model = Recorder(lambda x: corner(x) if x.shape[-1] == 2 else np.asarray(x)[:, :, -1, -1])
     images, labels = corners([1.5, 9, 9, 0.5])
@@ -181,7 +194,7 @@ def test_the_centre_crop_stays_the_baseline_of_the_whole_image():
     model = by_size({6: 9, 7: 0.9, 8: 0.6, 9: 9, 10: 9})
     wrapper = tta.ClassificationTTAWrapper(model, tta.aliases.candidate_transform(7, 7))
     tuned = tta.tune(wrapper, [flat_images()], max_cost=2.7)
-    assert [name for name, _ in tuned.tuning.views] == ["plain", "HorizontalFlip"]
+    assert [name for name, _ in tuned.tuning.views] == ["whole image", "HorizontalFlip"]
     report = tta.evaluate(tuned, [flat_images()])
     assert (report.views[0]["name"], report.verdict) == ("FiveCrops(centre)", "helps")
     close(report.cost, 2 * 64 / 49)

@@ -99,7 +99,8 @@ def measure(
     subject = Subject(wrapper, output)
     scoring = Scoring(metric, class_names, ignore_index, pck_threshold)
     views = [
-        (looks[0].view.name, looks[0].weight / subject.plain[0].weight) for looks in subject.looks
+        (subject.name_of(look.view), look.weight / subject.plain[0].weight)
+        for look, *_ in subject.looks
     ]
     members = [(look.member, look.weight) for look in subject.plain]
     found = Measurements(views, members, checks.number("confidence", confidence, 0.5, 0.999999))

@@ -32,6 +32,13 @@ class Spending(NamedTuple):
     threshold: float | None = None  # Of early exit.
 
 
+class Judgement(NamedTuple):
+    """Of the mixes that a search found within one limit, each on the fold that it did not see."""
+
+    gain: gains.Gain
+    holds_up: bool
+
+
 class Judge:
     def __init__(self, search: Search, groups: np.ndarray) -> None:
         self.search, self.scorer, self.groups = search, search.scorer, groups
@@ -47,21 +54,21 @@ class Judge:
         top = min(limit.max_cost, sum(dearest) * len(search.plain.members))
         limits = [*(Limit(cost) for cost in LADDER if cost < top), limit]
         choices = search.choose(limits, [*self.subsets, self.everything])
-        *mixes, mix = choices[-1]
-        gain = self._gain(mixes, limit)
-        if search.fits(search.plain, limit) and not self._is_worth_adopting(mixes, limit):
-            mix = search.plain
-            if limit.budget < search.cost(mix):  # An ensemble then exits early, which has a price.
-                gain = self._gain([mix] * FOLDS, limit)
+        *folds, best = choices[-1]
+        judged = self._judged(folds, limit)
         # A lower limit is shown if it is the first to reach its mix.
         lower = {found[-1]: (x, found[:-1]) for x, found in zip(limits[-2::-1], choices[-2::-1])}
         options = [
-            self._option(best, x, self._gain(folds, x))
-            for best, (x, folds) in lower.items()
-            if best != choices[-1][-1] or limit.budget < search.cost(best)
+            self._option(mix, x, self._judged(own_folds, x))
+            for mix, (x, own_folds) in lower.items()
+            if mix != best or limit.budget < search.cost(mix)
         ]
-        options.append(self._option(choices[-1][-1], limit, gain))
-        chosen = self._option(mix, limit, gain)
+        options.append(self._option(best, limit, judged))
+        mix = best if judged.holds_up or not search.fits(search.plain, limit) else search.plain
+        if mix == search.plain and limit.budget < search.cost(mix):
+            # An ensemble then exits early, which has a price.
+            judged = self._judged([mix] * FOLDS, limit)
+        chosen, gain = self._option(mix, limit, judged), judged.gain
         spending = self._spending(mix, limit, self.everything)
         chosen.wrapper.tuning = Tuning(
             metric=self.scorer.metric,
@@ -78,7 +85,9 @@ class Judge:
             cost=spending.cost,
             folds=FOLDS,
             candidates=len(search.costs),
-            left_out={view.name: reason for view, reason in recording.left_out.items()},
+            left_out={
+                search.subject.name_of(x): reason for x, reason in recording.left_out.items()
+            },
             adopted=mix != search.plain or spending.threshold is not None,
             views=chosen.views,
             members=chosen.members,
@@ -87,15 +96,19 @@ class Judge:
         )
         return chosen.wrapper
 
-    def _option(self, mix: Mix, limit: Limit, gain: gains.Gain) -> Option:
+    def _option(self, mix: Mix, limit: Limit, judged: Judgement) -> Option:
         subject, spending = self.search.subject, self._spending(mix, limit, self.everything)
+        if mix == self.search.plain and spending.threshold is None:
+            # It is the baseline itself, whatever the folds chose.
+            judged = Judgement(gains.Gain(0, 0, (0, 0)), holds_up=True)
         return Option(
             limit=str(limit),
             cost=spending.cost,
-            gain=gain.score - gain.baseline,
-            interval=gain.interval,
-            views=[(subject.views[place].name, weight) for place, weight in mix.weights.items()],
+            gain=judged.gain.score - judged.gain.baseline,
+            interval=judged.gain.interval,
+            views=[(subject.name_of(subject.views[place]), x) for place, x in mix.weights.items()],
             members=list(mix.members) if len(subject.members) > 1 else None,
+            holds_up=judged.holds_up,
             wrapper=subject.narrowed(mix.weights, mix.members, spending.threshold),
         )
 
@@ -103,30 +116,33 @@ class Judge:
         """Each image's rows, from the search that did not see it."""
         return np.concatenate([x[~seen[images_of(x)]] for x, seen in zip(results, self.subsets)])
 
-    def _is_worth_adopting(self, mixes: Sequence[Mix], limit: Limit) -> bool:
+    def _judged(self, mixes: Sequence[Mix], limit: Limit) -> Judgement:
         """Within a cost that the user has named, the better bet will do. Other costs need proof.
 
         A few hundred images often cannot prove a real gain of a point, which would then be lost.
         """
+        held_out = self._held_out(self._results(mixes, limit))
+        gain, likely = (
+            gains.compare(self.scorer, self.plain, held_out, self.groups, confidence)
+            for confidence in (CONFIDENCE, EVIDENCE)
+        )
+        is_smoothed = self.search.smooth_scorer is not self.scorer
+        evidence = self._smooth_gain(mixes) if is_smoothed else likely
+        if limit == Limit():
+            return Judgement(gain, evidence.verdict == "helps" and gain.score >= gain.baseline)
+        return Judgement(gain, evidence.score > evidence.baseline and likely.verdict != "hurts")
+
+    def _smooth_gain(self, mixes: Sequence[Mix]) -> gains.Gain:
         plain, scorer = self.search.plain, self.search.smooth_scorer
         rows = self.search.rows([plain, *mixes], scorer)
         held_out = self._held_out([rows[mix] for mix in mixes])
-        evidence = gains.compare(scorer, rows[plain], held_out, self.groups, EVIDENCE)
-        gain = self._gain(mixes, limit, EVIDENCE)
-        if limit == Limit():
-            return evidence.verdict == "helps" and gain.score >= gain.baseline
-        return evidence.score > evidence.baseline and gain.verdict != "hurts"
+        return gains.compare(scorer, rows[plain], held_out, self.groups, EVIDENCE)
 
-    def _gain(
-        self, mixes: Sequence[Mix], limit: Limit, confidence: float = CONFIDENCE
-    ) -> gains.Gain:
-        if limit.budget == math.inf:
-            results = list(map(self.search.rows(mixes, self.scorer).__getitem__, mixes))
-        else:
-            results = [self._exited(mix, limit, seen) for mix, seen in zip(mixes, self.subsets)]
-        return gains.compare(
-            self.scorer, self.plain, self._held_out(results), self.groups, confidence
-        )
+    def _results(self, mixes: Sequence[Mix], limit: Limit) -> list[Rows]:
+        if limit.budget < math.inf:
+            return [self._exited(mix, limit, seen) for mix, seen in zip(mixes, self.subsets)]
+        rows = self.search.rows(mixes, self.scorer)
+        return [rows[mix] for mix in mixes]
 
     def _replay(self, mix: Mix, batch: Recorded) -> tuple[np.ndarray, Stages]:
         looks = self.search.looks(mix).items()

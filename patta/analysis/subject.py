@@ -45,6 +45,10 @@ class Subject:
         self.views = Views(self.recipes).views
         self.is_weighted = all(takes_weights(kind.merge_mode) for kind in self.plan.kinds)
 
+    def name_of(self, view: View) -> str:
+        """Beside a centre crop, the unchanged image is not the plain view."""
+        return "whole image" if self.recipes[0] and view.name == "plain" else view.name
+
     @property
     def can_drop_members(self) -> bool:
         model = self.wrapper.model

@@ -11,6 +11,7 @@ from typing import TypeVar
 from ..kinds.kind import Key
 from ..pipeline.images import Location
 from ..pipeline.pipeline import Pipeline
+from ..pipeline.values import option
 from ..policies.policy import PolicyLike, Views, as_policy
 from ..support import checks
 from ..support.progress import bar
@@ -69,6 +70,8 @@ def tune(
     """
     given, data, class_names = sources.opened(wrapper, data, labels, class_names)
     max_views, limit = checks.whole("max_views", max_views), _limit(given, max_cost, budget)
+    if isinstance(candidates, (str, os.PathLike)):
+        raise TypeError(f"candidates must be a policy or a report of evaluate, not {candidates!r}.")
     if isinstance(candidates, Report):
         candidates = sensitivity.as_candidates(candidates.suggestions, normalize_of(wrapper))
     subject = Subject(_pool(Subject(given, output), candidates), output)
@@ -99,8 +102,11 @@ def _limit(wrapper: TTAWrapper, max_cost: float | None, budget: float | None) ->
     if budget is not None and isinstance(wrapper, TTAWrapper):
         try:
             wrapper.with_views([], early_exit=True)
-        except ValueError as error:
-            raise ValueError(f"budget is spent by early exit, and {error} Use max_cost.") from None
+        except ValueError:
+            raise ValueError(
+                f"{option('budget')} is spent by early exit, which needs a classifier whose views "
+                f"are merged by their mean. Use {option('max_cost')}."
+            ) from None
     return Limit._make(
         math.inf if x is None else checks.number(name, x, low=1)
         for name, x in zip(Limit._fields, (max_cost, budget))

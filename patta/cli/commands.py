@@ -133,6 +133,8 @@ def tune(
 ) -> None:
     if Ranks.launched().count > 1:
         raise ValueError("tune runs in one process. Start it without the launcher.")
+    if model.early_exit:
+        raise ValueError("tune sets the early exit itself. Give --budget in place of --early-exit.")
     pipeline, failures = _pipeline(model, policy, images), Printed()
     sources = [*job_of(pipeline).files, policy, labels.labels, search.suggestions]
     check_target(out, (".json",), overwrite, sources)
@@ -143,6 +145,8 @@ def tune(
     candidates = None
     if search.suggestions:
         candidates = sensitivity.suggested_in(search.suggestions, normalize_of(pipeline))
+        if not candidates.transforms:
+            terminal.say(f"{search.suggestions} has no transforms to try, so it adds none.")
     data = pipeline.labelled(images.inputs, labels.labels, reporter=failures)
     limits: dict[str, Any] = {"max_cost": search.max_cost, "budget": search.budget}
     tuned = api.tune(

@@ -55,6 +55,8 @@ def _class_folders(folder: Path, names: Sequence[str]) -> list[Path]:
 
 
 def _by_stem(folder: Path, suffixes: tuple[str, ...], what: str) -> dict[str, str]:
+    if not folder.is_dir():
+        raise NotADirectoryError(f"There is no folder {folder}, for {option('labels')}.")
     files: dict[str, str] = {}
     for path in walk(os.path.abspath(folder), suffixes):
         stem = Path(os.path.relpath(path, folder)).with_suffix("").as_posix()

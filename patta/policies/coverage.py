@@ -96,8 +96,8 @@ class Coverages:
             if x.size and (gap.shows_in(x) or gap.shows_in(np.moveaxis(x, -1, 0))):
                 raise ValueError(
                     f"This output holds fill where {gap.view_name} did not see the image, and no "
-                    "longer says so, as it was changed after it was undone. Change the model's "
-                    "output before deaugment_mask, and append what that returns. Or pass "
+                    "longer says so, as it was copied or changed after it was undone. Change the "
+                    "model's output before deaugment_mask, and append what that returns. Or pass "
                     "coverage=transformer.coverage(output), or coverage=True if it has no fill."
                 )
         return None

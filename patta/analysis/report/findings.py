@@ -62,6 +62,7 @@ class Option:
     interval: tuple[float, float]
     views: list[tuple[str, float]]  # Names and weights.
     members: list[int] | None  # Those of an ensemble that it uses.
+    holds_up: bool  # Whether the held-out images bear it out, so that its limit would adopt it.
     wrapper: TTAWrapper
 
 

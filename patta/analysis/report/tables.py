@@ -152,15 +152,16 @@ def outcome(tuning: Selection) -> list[str]:
     chosen = f"Chose {len(tuning.views)} of {tuning.candidates} views"
     chosen += "." if tuning.members is None else f", and the members {tuning.members}."
     kept = f"Kept the plain model: no mix of the {tuning.candidates} views proved better."
+    judged = f"Judged in {tuning.folds} folds, each by a search on the others: {tuning.verdict}."
     stop = "" if tuning.early_exit is None else f", with early_exit={tuning.early_exit:g}"
+    cost = f"Cost an image: {tuning.cost:.2f}, in {tuning.passes:.2f} passes{stop}."
     unfit = f"Left out, as the model cannot take their size: {_few(list(tuning.left_out))}."
-    return [
-        chosen if tuning.adopted else kept,
-        f"Judged in {tuning.folds} folds, each by a search on the others: {tuning.verdict}.",
-        *gain(tuning),
-        f"Cost an image: {tuning.cost:.2f}, in {tuning.passes:.2f} passes{stop}.",
-        *([unfit] if tuning.left_out else []),
-    ]
+    scores, *notes = gain(tuning)
+    if tuning.adopted:
+        sentences = [chosen, judged, scores, cost]
+    else:
+        sentences = [kept, judged, f"With the mixes that were turned down, {scores}"]
+    return sentences + notes + [unfit] * bool(tuning.left_out)
 
 
 def policy(tuning: Selection) -> Table:
@@ -174,11 +175,11 @@ def options(tuning: Selection) -> Table:
             f"{option.cost:.2f}",
             points(option.gain, tuning.unit, "+"),
             _span(option.interval, tuning.unit),
-            "; ".join(name for name, _ in option.views)
+            "yes" if option.holds_up else "no",
+            "; ".join(name if x == 1 else f"{name} x{x:g}" for name, x in option.views)
             + ("" if option.members is None else f", by members {option.members}"),
         ]
         for option in tuning.options
     ]
-    return Table(
-        "Held-out gain against cost", ["limit", "cost", "gain", "interval", "views"], lines
-    )
+    header = ["limit", "cost", "gain", "interval", "holds up", "views"]
+    return Table("Held-out gain against cost", header, lines)
