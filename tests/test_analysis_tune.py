@@ -283,6 +283,21 @@ def test_large_masks_are_sampled_and_the_baseline_stays_exact(monkeypatch):
     assert sizes[0] < 4 * images.nbytes / 5
 
 
+@pytest.mark.parametrize("classes", [1, 3])
+def test_samples_of_independent_classes_keep_the_baseline_exact(classes):
+    images = smooth(6, classes, 60, 70)
+    masks = (images > np.median(images)).astype("uint8") * 255
+
+    def model(x):
+        return (np.asarray(x) + 0.3 * noise(*x.shape[1:]) - 0.15).clip(0, 1)
+
+    wrapper = tta.SegmentationTTAWrapper(model, FLIPS, multi_label=True)
+    data = [(images[:4], masks[:4]), (images[4:], masks[4:])]
+    baseline = tta.evaluate(wrapper, data).baseline
+    assert 0.1 < baseline < 1
+    close(tta.tune(wrapper, data).tuning.baseline, baseline, 1e-9)
+
+
 def test_masks_of_several_sizes_share_a_batch():
     images = smooth(6, 3, 20, 20)
     masks = [resized(x, (side, side)).argmax(0) for x, side in zip(images, (10, 20, 30, 60, 70, 9))]

@@ -38,28 +38,35 @@ WHITE, IGNORED, OUTSIDE = -1, -2, -3
 
 @dataclass
 class Target:
+    """An image's mask, or the samples of a whole batch one after the other."""
+
     ids: np.ndarray  # [planes, ...]. An ordinary mask has one plane.
     weights: np.ndarray | None = None  # How many pixels each stands for, in a sample.
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        """The ids that occur, and each pixel's place among them."""
+        """The ids that occur, and for each pixel a number that tells its plane and its id."""
         occurs = np.bincount(self.ids.ravel() - OUTSIDE) > 0
-        return np.flatnonzero(occurs) + OUTSIDE, (np.cumsum(occurs) - 1)[self.ids - OUTSIDE]
+        starts = arrays.along(np.arange(len(self.ids)) * occurs.sum(), 0, self.ids.ndim)
+        places = (np.cumsum(occurs) - 1)[self.ids - OUTSIDE]
+        return np.flatnonzero(occurs) + OUTSIDE, starts + places
 
-    def counts(self, plane: int, answers: np.ndarray, seen: np.ndarray | None) -> np.ndarray:
-        """For each class of one plane, the columns from HITS on."""
-        (ids, places), weights = self.distinct, self.weights if seen is None else seen.ravel()
+    def counts(self, answers: np.ndarray, seen: np.ndarray | None = None) -> np.ndarray:
+        """`[planes, classes, columns]`, with the columns from HITS on."""
+        (ids, places), planes = self.distinct, len(self.ids)
+        weights = self.weights if seen is None else np.broadcast_to(seen, places.shape).ravel()
         count, first = max(answers.max(), ids[-1], 1) + 1, ids.searchsorted(0)
-        pairs = np.bincount((answers * len(ids) + places[plane]).ravel(), weights, count * len(ids))
-        confusion, counts = pairs.reshape(count, -1), np.zeros((count, WIDTH))
-        classes, labelled = ids[first:], confusion[:, first:]
-        counts[classes, HITS] = labelled[classes].diagonal()
-        counts[:, PREDICTED], counts[classes, ACTUAL] = labelled.sum(1), labelled.sum(0)
+        cells = planes * len(ids)
+        pairs = np.bincount((answers * cells + places).ravel(), weights, count * cells)
+        confusion = pairs.reshape(count, planes, -1).swapaxes(0, 1)
+        classes, labelled = ids[first:], confusion[..., first:]
+        counts = np.zeros((planes, count, WIDTH))
+        counts[:, classes, HITS] = labelled[:, classes, np.arange(len(classes))]
+        counts[..., PREDICTED], counts[:, classes, ACTUAL] = labelled.sum(2), labelled.sum(1)
         if first and ids[first - 1] == WHITE:
-            counts[:, DETAIL] = confusion[:, first - 1]
-            counts[1, CONFIDENCE] = counts[:, DETAIL].sum()
-        return counts[:, HITS:]
+            counts[..., DETAIL] = confusion[..., first - 1]
+            counts[:, 1, CONFIDENCE] = counts[..., DETAIL].sum(1)
+        return counts[..., HITS:]
 
 
 class MaskScorer(Scorer):
@@ -115,21 +122,22 @@ class MaskScorer(Scorer):
 
     def record(self, x: np.ndarray, truth: Truth, seen: Any = None) -> Rows:
         # Whole masks are fastest one by one, while they are in the cache, and samples all at once.
-        is_sample = truth.targets[0].weights is not None
-        found = (
-            _decided(x, truth) if is_sample else (self._answers(x, truth, i) for i in range(len(x)))
-        )
-        counts = [
-            self._counts(answers, target, None if seen is None else _seen_of(seen, image, target))
-            for image, (answers, target) in enumerate(zip(found, truth.targets))
-        ]
+        counts: list[np.ndarray] = []
+        if isinstance(truth.targets, Target):
+            answers = _decided(x, truth).reshape(truth.targets.ids.shape)
+            counts += self._by_image(truth.targets.counts(answers), len(x))
+        else:
+            for image, target in enumerate(truth.targets):
+                shown = None if seen is None else _seen_of(seen, image, target)
+                counts += self._by_image(target.counts(self._answers(x, truth, image), shown), 1)
         images = np.repeat(np.arange(len(x)), list(map(len, counts)))
         classes = np.concatenate([np.arange(len(part)) for part in counts])
         rows = table(images, classes, *np.concatenate(counts).T)
         return rows[rows[:, HITS:].any(1)]
 
-    def _counts(self, answers: np.ndarray, target: Target, seen: np.ndarray | None) -> np.ndarray:
-        return target.counts(0, answers[0], seen)
+    def _by_image(self, counts: np.ndarray, images: int) -> list[np.ndarray]:
+        """From the counts of each plane, those of each image's classes."""
+        return list(counts)
 
     def scores(self, rows: Rows) -> Scores:
         by_class = overlaps(rows)
@@ -198,11 +206,9 @@ class MaskScorer(Scorer):
                     masks.append(sampling.picked(_seen_of(seen, image, target)[None], where))
             return Undone(np.stack(values), np.stack(masks) if masks else None)
 
-        kept = [
-            Target(sampling.picked(target.ids, where), weights)
-            for target, (where, weights) in zip(targets, picks)
-        ]
-        return keep, truth._replace(targets=kept)
+        ids = [sampling.picked(target.ids, where) for target, (where, _) in zip(targets, picks)]
+        weights = np.repeat([weights for _, weights in picks], len(ids[0]), axis=0).ravel()
+        return keep, truth._replace(targets=Target(np.concatenate(ids), weights))
 
 
 class PlaneScorer(MaskScorer):
@@ -218,8 +224,8 @@ class PlaneScorer(MaskScorer):
         planes = ids == arrays.along(np.arange(count), 0, ids.ndim)
         return np.where(ids < 0, np.minimum(ids, IGNORED), planes)
 
-    def _counts(self, answers: np.ndarray, target: Target, seen: np.ndarray | None) -> np.ndarray:
-        return np.array([target.counts(*pair, seen)[1] for pair in enumerate(answers)])
+    def _by_image(self, counts: np.ndarray, images: int) -> list[np.ndarray]:
+        return np.split(counts[:, 1], images)
 
     def census(self, x: np.ndarray, truth: Truth) -> Census:
         return super().census(x[:, :1], truth)
