@@ -4,16 +4,15 @@ import sys
 import tempfile
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 from benchmarks.vit import ViT
-from examples.resnet18 import resnet18
+from examples.resnet18 import downloaded, resnet18
 from patta.arrays.compat import paddle
 
 
 def resnet50():
-    weights = load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors"))
+    weights = load_file(downloaded("timm/resnet50.a1_in1k"))
     model = paddle.vision.models.resnet50()
     for name, tensor in model.state_dict().items():
         value = weights[name.replace("_mean", "running_mean").replace("_variance", "running_var")]

@@ -1,9 +1,8 @@
 """Google's trained ViT-B/16 as a Paddle Layer. Its positions fix the input at 224 x 224."""
 
-from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
-from examples.resnet18 import MEAN, STD
+from examples.resnet18 import MEAN, STD, downloaded
 from patta.arrays.compat import paddle
 
 F = paddle.nn.functional
@@ -15,7 +14,7 @@ class ViT(paddle.nn.Layer):
 
     def __init__(self):
         super().__init__()
-        stored = load_file(hf_hub_download("google/vit-base-patch16-224", "model.safetensors"))
+        stored = load_file(downloaded("google/vit-base-patch16-224"))
         stored["scale"] = 2 * STD.reshape(3, 1, 1)
         stored["shift"] = 2 * MEAN.reshape(3, 1, 1) - 1
         for name, value in stored.items():

@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-from resnet18 import normalised, resnet18
+from resnet18 import downloaded, normalised, resnet18
 from skimage import data
 
 import patta as tta
@@ -16,7 +15,7 @@ def cat():
 
 
 def print_top_three(probabilities):
-    config = json.loads(Path(hf_hub_download("microsoft/resnet-50", "config.json")).read_bytes())
+    config = json.loads(Path(downloaded("microsoft/resnet-50", "config.json")).read_bytes())
     for share, label in zip(*probabilities[0].topk(3)):
         print(f"  {share.item():6.1%}  {config['id2label'][str(label.item())]}")
 

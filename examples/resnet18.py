@@ -3,18 +3,27 @@
 The weights are timm's `resnet18.a1_in1k`, 47 MB, which Hugging Face's client downloads once.
 """
 
+import os
+
 import cv2
 import numpy as np
-from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 MEAN = np.float32([0.485, 0.456, 0.406])
 STD = np.float32([0.229, 0.224, 0.225])
 
 
+def downloaded(repository, name="model.safetensors"):
+    # The client reads this on import. Without it, each download reports what is installed.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(repository, name)
+
+
 def weights():
     """By their names in PyTorch."""
-    return load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    return load_file(downloaded("timm/resnet18.a1_in1k"))
 
 
 def resnet18():
