@@ -247,9 +247,10 @@ def test_a_pipelines_suggestions_change_the_true_colours(tmp_path):
 
     pipeline = tta.Pipeline(model, "none", task="classify", mean=0.5, std=0.25)
     report = tta.evaluate(pipeline, tmp_path / "list.txt")
-    tuned = tta.tune(pipeline, tmp_path / "list.txt", candidates=report)
-    assert tuned.tuning.views == [("AdjustBrightness(1.2)", 1)]
-    assert tuned(np.full((2, 2, 3), 115, "uint8")).value == 1
+    for candidates in (report, tta.AdjustBrightness([1.2])):
+        tuned = tta.tune(pipeline, tmp_path / "list.txt", candidates=candidates)
+        assert tuned.tuning.views == [("AdjustBrightness(1.2)", 1)]
+        assert tuned(np.full((2, 2, 3), 115, "uint8")).value == 1
 
 
 def test_copies_of_a_few_images_are_no_evidence_once_they_are_grouped():

@@ -360,6 +360,29 @@ def test_members_keep_their_own_configs():
         tta.Pipeline([folders[0], classifier(models.LeftColour())], "none")
 
 
+def test_changes_of_colour_are_made_to_the_true_colours():
+    pixels, mean, std = photo("a.png"), [0.2, 0.5, 0.7], [0.1, 0.2, 0.4]
+    hsv = cv2.cvtColor(np.float32(pixels / 255), cv2.COLOR_RGB2HSV)
+    hsv[..., 0] = (hsv[..., 0] + 90) % 360
+    turned = (cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB) - mean) / std
+
+    def shown(policy):
+        options = {"task": "segment", "mean": mean, "std": std}
+        return tta.Pipeline(lambda x: x, policy, **options)(pixels).scores.transpose(1, 2, 0)
+
+    hue = tta.AdjustHue([0.25])
+    close(shown(tta.Views([[(hue, 0.25)]])), turned, atol=1e-4)
+    assert hue.mean == (0,)
+
+    # A transform's own mean holds, and so do a file's views.
+    plain = (pixels / 255 - mean) / std
+    close(shown(tta.Views([[(tta.AdjustBrightness([2], mean=1), 2)]])), 2 * plain + 1, atol=1e-4)
+    brighter = tta.Views([[(tta.AdjustBrightness([2]), 2)]])
+    tta.save_policy(tta.SegmentationTTAWrapper(abs, brighter), "policy.json")
+    close(shown("policy.json"), 2 * plain, atol=1e-4)
+    close(shown(brighter), (2 * (pixels / 255) - mean) / std, atol=1e-4)
+
+
 def test_detectors_and_classifiers_keep_their_own_configs():
     expected = red_box()
     sizes = [

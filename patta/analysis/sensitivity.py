@@ -9,7 +9,6 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ..pipeline.preprocessing import Normalize
 from ..policies.policy import OneOf
 from ..support.documents import from_json
 from ..transforms import AdjustBrightness, AdjustContrast, AdjustSaturation, GaussianBlur, Sharpen
@@ -111,17 +110,16 @@ def suggestions(found: dict[str, Any]) -> list[dict[str, Any]]:
     return sorted(ranked, key=lambda line: -line["effect"])[:MOST_SUGGESTIONS]
 
 
-def as_candidates(suggested: list[dict[str, Any]], normalize: Normalize) -> OneOf:
-    """They change the true colours of images that went through `normalize`."""
+def as_candidates(suggested: list[dict[str, Any]]) -> OneOf:
     known = {text_of(*remedy): remedy for pair in REMEDIES.values() for remedy in pair}
     remedies = (known[line["transform"]] for line in suggested)
-    return OneOf([kind([x], mean=normalize.mean, std=normalize.std) for kind, x in remedies])
+    return OneOf([kind([x]) for kind, x in remedies])
 
 
-def suggested_in(path: Path, normalize: Normalize) -> OneOf:
+def suggested_in(path: Path) -> OneOf:
     """The candidates of a report that was saved as JSON."""
     try:
-        return as_candidates(from_json(path.read_bytes())["suggestions"], normalize)
+        return as_candidates(from_json(path.read_bytes())["suggestions"])
     except (ValueError, TypeError, LookupError) as error:
         raise ValueError(f"{path} is not a report that evaluate saved as JSON.") from error
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Union, cast
@@ -10,8 +9,7 @@ from typing import NamedTuple, Union, cast
 from ..pipeline.images import Location
 from ..pipeline.inputs import Locations, as_paths
 from ..pipeline.labelled import Labelled
-from ..pipeline.pipeline import Pipeline, job_of
-from ..pipeline.preprocessing import Normalize
+from ..pipeline.pipeline import Pipeline
 from ..wrappers import TTAWrapper
 from .batches import Data
 
@@ -36,14 +34,6 @@ def opened(
         return Opened(given, data, class_names)
     files = data if isinstance(data, Labelled) else given.labelled(_paths(data), labels)
     return Opened(given.wrapper, files, files.class_names if class_names is None else class_names)
-
-
-def normalize_of(given: TTAWrapper | Pipeline) -> Normalize:
-    """What the images have been through before their views, as far as that is known."""
-    steps = job_of(given).feed.preprocessing.steps if isinstance(given, Pipeline) else ()
-    # An infinite deviation blanks a channel, which cannot be undone.
-    found = (x for x in steps if isinstance(x, Normalize) and math.inf not in x.std)
-    return next(found, Normalize())
 
 
 def _paths(data: DataOrFiles) -> list[Path]:

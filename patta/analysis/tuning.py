@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ..kinds.kind import Key
+from ..pipeline.building.colours import on_true_colours
 from ..pipeline.images import Location
-from ..pipeline.pipeline import Pipeline
+from ..pipeline.pipeline import Pipeline, job_of
 from ..pipeline.values import option
 from ..policies.policy import PolicyLike, Views, as_policy
 from ..support import checks
@@ -23,7 +24,7 @@ from .metrics.scorer import Metric, Scoring
 from .recording import Recording
 from .report import Report
 from .search import Limit, Search
-from .sources import DataOrFiles, normalize_of
+from .sources import DataOrFiles
 from .subject import Subject
 
 Tuned = TypeVar("Tuned", TTAWrapper, Pipeline)
@@ -73,7 +74,9 @@ def tune(
     if isinstance(candidates, (str, os.PathLike)):
         raise TypeError(f"candidates must be a policy or a report of evaluate, not {candidates!r}.")
     if isinstance(candidates, Report):
-        candidates = sensitivity.as_candidates(candidates.suggestions, normalize_of(wrapper))
+        candidates = sensitivity.as_candidates(candidates.suggestions)
+    if candidates is not None and isinstance(wrapper, Pipeline):
+        candidates = on_true_colours(as_policy(candidates), job_of(wrapper).normalize)
     subject = Subject(_pool(Subject(given, output), candidates), output)
     if cache_dir is not None and not os.path.isdir(cache_dir):
         raise NotADirectoryError(f"cache_dir={os.fspath(cache_dir)!r} is not a folder.")

@@ -12,7 +12,6 @@ from typer import Exit
 from .. import api
 from ..analysis import sensitivity
 from ..analysis.evaluation import Measurements, measure
-from ..analysis.sources import normalize_of
 from ..arrays.compat import paddle
 from ..pipeline import values
 from ..pipeline.exporting import export_with_config
@@ -144,7 +143,7 @@ def tune(
         check_target(report, (".json", ".html"), overwrite, sources)
     candidates = None
     if search.suggestions:
-        candidates = sensitivity.suggested_in(search.suggestions, normalize_of(pipeline))
+        candidates = sensitivity.suggested_in(search.suggestions)
         if not candidates.transforms:
             terminal.say(f"{search.suggestions} has no transforms to try, so it adds none.")
     data = pipeline.labelled(images.inputs, labels.labels, reporter=failures)

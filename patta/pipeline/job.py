@@ -20,6 +20,7 @@ from . import fingerprints
 from .building.members import Configured
 from .feed import Chunks, Feed, Item, batches
 from .inputs import Sample
+from .preprocessing import Normalize
 from .reporting import Reporter
 from .results import Result, Task, masked
 from .scenes.runs import MapRun, ObjectRun, SceneRun
@@ -34,6 +35,7 @@ class Job:
     members: Sequence[Configured]
     task: Task
     feed: Feed
+    normalize: Normalize  # What the views take to have been done to the colours.
     settings: Mapping[str, object]  # All that results depend on, but for the wrapper.
     unique: bytes = field(default_factory=lambda: uuid.uuid4().bytes)
 
