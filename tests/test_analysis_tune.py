@@ -253,6 +253,13 @@ def test_a_pipelines_suggestions_change_the_true_colours(tmp_path):
         assert tuned(np.full((2, 2, 3), 115, "uint8")).value == 1
 
 
+def test_a_bet_against_the_held_out_score_is_explained():
+    found = [tta.tune(classifier(), [corners([99] * 4, 100, x)], max_cost=3) for x in range(20)]
+    losing = [x.tuning.adopted and x.tuning.gain < 0 for x in found]
+    assert any(losing)
+    assert ["may be chance" in " ".join(str(x.tuning).split()) for x in found] == losing
+
+
 def test_copies_of_a_few_images_are_no_evidence_once_they_are_grouped():
     adopted = np.zeros(2, int)
     for seed in range(12):

@@ -383,6 +383,35 @@ def test_changes_of_colour_are_made_to_the_true_colours():
     close(shown(brighter), (2 * (pixels / 255) - mean) / std, atol=1e-4)
 
 
+@pytest.mark.parametrize("transform", [tta.AdjustHue([0.3]), tta.AdjustSaturation([0.2])])
+def test_a_model_that_takes_blue_first_sees_the_same_colours(transform):
+    pixels, options = photo("a.png"), {"task": "segment", "mean": 0.5, "std": 0.25}
+    rgb, bgr = (tta.Pipeline(lambda x: x, transform, bgr=x, **options) for x in (False, True))
+    close(bgr(pixels).scores[::-1], rgb(pixels).scores, atol=1e-4)
+    tta.save_policy(bgr.wrapper, "policy.json")
+    reloaded = tta.Pipeline(lambda x: x, "policy.json", bgr=True, **options)
+    close(reloaded(pixels).scores, bgr(pixels).scores)
+
+
+def test_contrast_in_tiles_turns_about_the_whole_images_mean():
+    halves = np.zeros((16, 32, 3), "uint8")
+    halves[:, 16:] = 255
+    flatter = tta.Views([[(tta.AdjustContrast([0.6]), 0.6)]])
+    tiled = tta.Pipeline(lambda x: x, flatter, task="segment", mean=0, std=1, tile=16, overlap=0)
+    close(tiled(halves).scores[0, 0, [0, -1]], [0.2, 0.8])
+
+
+def test_members_that_normalise_differently_cannot_share_a_change_of_colour():
+    folders = [segmenter(SegNet(), {"type": "Normalize"}), segmenter(SegNet(), UNIT, folder="b")]
+    with pytest.raises(ValueError, match="members normalise them differently"):
+        tta.Pipeline(folders, tta.AdjustHue([0.2]))
+
+
+def test_an_export_cannot_hold_a_precision():
+    flags = [segmenter(SegNet()), "--tta", "hflip", "--precision", "bf16", "--out", "x"]
+    assert "Give --precision to predict" in patta("export", *flags, status=1).err
+
+
 def test_detectors_and_classifiers_keep_their_own_configs():
     expected = red_box()
     sizes = [

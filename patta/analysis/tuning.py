@@ -76,7 +76,7 @@ def tune(
     if isinstance(candidates, Report):
         candidates = sensitivity.as_candidates(candidates.suggestions)
     if candidates is not None and isinstance(wrapper, Pipeline):
-        candidates = on_true_colours(as_policy(candidates), job_of(wrapper).normalize)
+        candidates = on_true_colours(as_policy(candidates), job_of(wrapper).normalizes)
     subject = Subject(_pool(Subject(given, output), candidates), output)
     if cache_dir is not None and not os.path.isdir(cache_dir):
         raise NotADirectoryError(f"cache_dir={os.fspath(cache_dir)!r} is not a folder.")

@@ -162,6 +162,8 @@ def tune(
 
 
 def export(model: ModelOptions, policy: str, size: str | None, out: Path, overwrite: bool) -> None:
+    if model.precision != "fp32":
+        raise ValueError("A model cannot hold a precision. Give --precision to predict instead.")
     # The new model takes what the old one takes, so how pixels are normalised does not matter.
     pipeline = _pipeline(model, policy, mean=0, std=1)
     sides = values.size("--size", size) if size else (None, None) if model.any_size else None

@@ -34,10 +34,14 @@ Work = Callable[[Call], list[Outcome]]  # What is made of a batch of tiles.
 def is_local(view: View) -> bool:
     """Whether it means the same on a tile as on the image, which a crop or a shift does not."""
 
-    def scales(step: Step) -> bool:
-        return isinstance(step, Rescale) and not isinstance(step.target, tuple)
+    def suits(step: Step) -> bool:
+        if isinstance(step, Rescale):
+            return not isinstance(step.target, tuple)
+        if isinstance(step, Adjust):
+            return not step.reads_whole_image
+        return isinstance(step, (Orient, Pad))
 
-    return all(isinstance(step, (Orient, Adjust, Pad)) or scales(step) for step in view.steps)
+    return all(map(suits, view.steps))
 
 
 class Tiling(NamedTuple):

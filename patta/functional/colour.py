@@ -60,17 +60,19 @@ def adjust_contrast(x: Array, factor: float, pivot: float | None = None) -> Arra
 
 
 @arithmetic
-def adjust_saturation(x: Array, factor: float) -> Array:
-    """Scale each RGB pixel's distance from its grey."""
-    red, green, blue = (
-        plane * (share * (1 - factor)) for plane, share in zip(_rgb(x, "saturation"), _LUMA)
+def adjust_saturation(x: Array, factor: float, bgr: bool = False) -> Array:
+    """Scale each RGB or BGR pixel's distance from its grey."""
+    shares = _LUMA[::-1] if bgr else _LUMA
+    first, second, third = (
+        plane * (share * (1 - factor)) for plane, share in zip(_rgb(x, "saturation"), shares)
     )
-    return x * factor + (red + green + blue)
+    return x * factor + (first + second + third)
 
 
 @arithmetic
-def adjust_hue(x: Array, shift: float) -> Array:
-    """Turn each RGB pixel's HSV hue by a fraction of the circle."""
+def adjust_hue(x: Array, shift: float, bgr: bool = False) -> Array:
+    """Turn each RGB or BGR pixel's HSV hue by a fraction of the circle."""
+    shift = -shift if bgr else shift  # Swapping red and blue mirrors the circle.
     xp = arrays.library(x)
     red, green, blue = _rgb(x, "hue")
     top = xp.maximum(xp.maximum(red, green), blue)

@@ -35,7 +35,7 @@ class Job:
     members: Sequence[Configured]
     task: Task
     feed: Feed
-    normalize: Normalize  # What the views take to have been done to the colours.
+    normalizes: frozenset[Normalize]  # One, unless the members differ in it.
     settings: Mapping[str, object]  # All that results depend on, but for the wrapper.
     unique: bytes = field(default_factory=lambda: uuid.uuid4().bytes)
 

@@ -174,9 +174,9 @@ class Pipeline:
         wanted = {"uncertainty": uncertainty, "save_scores": save_scores, "rle": rle}
         asked = {"tile": tile, "crop": crops, "top_k": top_k != 1, "min_score": min_score, **wanted}
         check_options(task_type, filter(asked.get, asked))
-        shared = colours.shared_normalize(steps)
+        normalizes = frozenset(overrides.normalize(member.config) for member in members)
         if not alias_text.is_file(transforms):  # A file's views stay as they were measured.
-            wrapper.transforms = colours.on_true_colours(wrapper.transforms, shared)
+            wrapper.transforms = colours.on_true_colours(wrapper.transforms, normalizes)
         steps = cropping.leave_to_views(wrapper, transforms, steps) if crop is None else steps
         tiling = None if tile is None else Tiling.of(as_size("tile", tile), overlap, None)
         has_extras = bool(extras or reader.second)
@@ -199,7 +199,7 @@ class Pipeline:
             "class names": own_task.class_names,
             "outputs": (wanted, top_k, min_score),
         }
-        self._job = Job(members.each, own_task, feed, shared, settings)
+        self._job = Job(members.each, own_task, feed, normalizes, settings)
         self._root = None if root is None else Path(root)
 
     @property

@@ -63,6 +63,7 @@ _OPTIONS = {
     "mean": (0,),
     "std": (1,),
     "pivot": None,
+    "bgr": False,
     "seed": 0,
     "sigma": None,
 }
@@ -225,8 +226,8 @@ def _choice(step: schema.Step, place: str) -> Choice:
         kind = _TRANSFORMS[checks.choice("transform", step.transform, _TRANSFORMS)]
         for name, value in step.options.items():
             checks.choice("options", name, _OPTIONS)
-            if name == "align_corners" and not isinstance(value, bool):
-                raise ValueError(f"align_corners must be true or false, not {value!r}.")
+            if isinstance(_OPTIONS[name], bool) and not isinstance(value, bool):
+                raise ValueError(f"{name} must be true or false, not {value!r}.")
         if not issubclass(kind, Switch) and "value" not in step.model_fields_set:
             raise ValueError(f"value is missing, which {step.transform} needs.")
         values = [] if issubclass(kind, (Switch, FiveCrops)) else [[step.value]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Callable, ClassVar
 
 import numpy as np
@@ -44,7 +45,7 @@ class _Photometric(BuiltIn, ImageOnlyTransform):
         """The kernel's arguments after the value."""
         return ()
 
-    def step(self, value: Parameter) -> Step:
+    def step(self, value: Parameter) -> Adjust:
         arguments = (value, *self.settings())
         return Adjust(type(self).kernel, arguments, self.value_range, self.mean, self.std)
 
@@ -92,12 +93,22 @@ class AdjustContrast(_Factor):
     def settings(self) -> tuple[Parameter, ...]:
         return (self.pivot,)
 
+    def step(self, value: Parameter) -> Adjust:
+        return replace(super().step(value), reads_whole_image=self.pivot is None)
+
 
 class AdjustSaturation(_Factor):
     """Scale each RGB pixel's distance from grey."""
 
     planar = True
     kernel = functional.adjust_saturation
+
+    def __init__(self, factors: Iterable[float], *, bgr: bool = False, **options: Any) -> None:
+        self.bgr = bool(bgr)
+        super().__init__(factors, **options)
+
+    def settings(self) -> tuple[Parameter, ...]:
+        return (self.bgr,)
 
 
 class AdjustHue(_Photometric):
@@ -107,11 +118,15 @@ class AdjustHue(_Photometric):
     planar = True
     kernel = functional.adjust_hue
 
-    def __init__(self, shifts: Iterable[float], **options: Any) -> None:
+    def __init__(self, shifts: Iterable[float], *, bgr: bool = False, **options: Any) -> None:
+        self.bgr = bool(bgr)
         super().__init__("shift", shifts, **options)
 
     def check(self, value: Parameter) -> float:
         return checks.number("A value of AdjustHue", value, -0.5, 0.5)
+
+    def settings(self) -> tuple[Parameter, ...]:
+        return (self.bgr,)
 
 
 class GaussianNoise(_Photometric):

@@ -79,6 +79,7 @@ class Adjust(Step):
     value_range: tuple[float, ...] | None = None
     mean: tuple[float, ...] = (0,)
     std: tuple[float, ...] = (1,)
+    reads_whole_image: bool = False  # Whether a tile alone would be changed in another way.
     moves = False
 
     @property

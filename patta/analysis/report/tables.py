@@ -10,6 +10,10 @@ from .findings import Comparison, Evaluation, Selection
 
 FIFTHS = ["lowest", "2nd", "3rd", "4th", "highest"]
 _VERDICTS = {"helps": "TTA helps", "hurts": "TTA hurts", "cannot tell": "Cannot tell if TTA helps"}
+_BET = (
+    "That loss may be chance, and a steadier measure, which also counts close calls, favours these "
+    "views. With no limit on the cost, only a proved gain is adopted."
+)
 
 
 class Table(NamedTuple):
@@ -158,7 +162,8 @@ def outcome(tuning: Selection) -> list[str]:
     unfit = f"Left out, as the model cannot take their size: {_few(list(tuning.left_out))}."
     scores, *notes = gain(tuning)
     if tuning.adopted:
-        sentences = [chosen, judged, scores, cost]
+        is_bet = tuning.score < tuning.baseline and tuning.members is None
+        sentences = [chosen, judged, scores, *[_BET] * is_bet, cost]
     else:
         sentences = [kept, judged, f"With the mixes that were turned down, {scores}"]
     return sentences + notes + [unfit] * bool(tuning.left_out)
