@@ -37,8 +37,12 @@ def inspect(path: str) -> Tiff | None:
             found = tags.ImageFileDirectory_v2(header if header[2] == ord("+") else header[:8])
             stream.seek(found.next)
             found.load(stream)
+            return _described(found, path)  # Pillow may read a tag only when it is asked for.
         except (SyntaxError, ValueError, OSError, struct.error):
             return Tiff(is_picture=False)
+
+
+def _described(found: tags.ImageFileDirectory_v2, path: str) -> Tiff:
     colours = found.get(tags.PHOTOMETRIC_INTERPRETATION)
     bands, bits = found.get(tags.SAMPLESPERPIXEL, 1), np.max(found.get(tags.BITSPERSAMPLE, 1))
     has_alpha = found.get(tags.EXTRASAMPLES) in ((1,), (2,))
