@@ -21,6 +21,7 @@ class PicoDet(paddle.nn.Layer):
         for part in ("", ".augmenters", ".augmentables.lines", ".augmentables.segmaps"):
             sys.modules["imgaug" + part] = MagicMock()  # Only its training data needs these.
         sys.modules["imgaug.augmentables"], np.sctypes = MagicMock(), {}
+        rivals.provide_for_toolkits()
         sys.path.insert(0, checkout)
         from ppdet.core.workspace import create, load_config
 

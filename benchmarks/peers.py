@@ -103,9 +103,6 @@ def start(work, library, data, folder):
     path = folder / "resnet18" if work.images == "imagenet" else camvid
     if work.libraries == BY_HAND:
         path = saved_architecture(work.saved_as)
-        batch, *size = map(int, work.images.split("x"))
-        images = np.random.default_rng(0).standard_normal((batch, 3, *size), "float32")
-        np.save(folder / f"{work.images}.npy", images)
     count = EARLY_EXIT_IMAGES if ours and work.job == "early" else work.count
     python = rivals.torch_python() if library == "ttach" else sys.executable
     arguments = [library, work.job, path, work.images, count, work.precision, folder]
@@ -130,6 +127,10 @@ def read(worker, word, log):
 
 
 def measure(work, data, folder, rounds):
+    if work.libraries == BY_HAND:
+        batch, *size = map(int, work.images.split("x"))
+        images = np.random.default_rng(0).standard_normal((batch, 3, *size), "float32")
+        np.save(folder / f"{work.images}.npy", images)
     workers = {library: start(work, library, data, folder) for library in work.libraries}
     runs = {library: [] for library in workers}
     for library, worker in workers.items():

@@ -9,6 +9,11 @@ from pathlib import Path
 from unittest.mock import MagicMock
 
 HOME = Path(__file__).resolve().parent.parent / ".peers"
+TOOLKITS_NEED = (
+    "opencv-python-headless", "pyyaml", "scikit-learn", "scikit-image", "shapely", "six",
+    "requests", "tqdm", "pyclipper", "pycocotools", "terminaltables", "typeguard==2.13.3",
+    "matplotlib", "pandas", "setuptools",
+)  # fmt: skip
 
 
 def _pip(python, *arguments):
@@ -33,8 +38,17 @@ def paddleseg_infer():
     return _import("paddleseg==2.8.0", "paddleseg/core/infer.py", "paddleseg_infer")
 
 
+def provide_for_toolkits():
+    """What their models import. It comes last on the path, so that installed versions win."""
+    folder = HOME / "toolkits-need"
+    if not folder.exists():
+        _pip(sys.executable, "--target", folder, *TOOLKITS_NEED)
+    sys.path.append(str(folder))
+
+
 def paddleseg_models():
     paddleseg_infer()
+    provide_for_toolkits()
     for name in ("visualdl", "filelock", "prettytable"):  # Only its training needs these.
         sys.modules.setdefault(name, MagicMock())
     sys.path.append(str(HOME / "paddleseg"))
@@ -60,6 +74,4 @@ def torch_python():
 
 def paddle2_python():
     """Paddle 3 cannot save PaddleSeg's models as `.pdmodel`, so Paddle 2 does."""
-    toolkits = "opencv-python-headless pyyaml scikit-learn scikit-image shapely six requests tqdm"
-    toolkits += " pyclipper pycocotools terminaltables typeguard==2.13.3"
-    return _python("paddle2", "paddlepaddle==2.6.2", "setuptools", *toolkits.split())
+    return _python("paddle2", "paddlepaddle==2.6.2", *TOOLKITS_NEED)
