@@ -61,7 +61,7 @@ def ten_crop_transform(crop_height: int | None = None, crop_width: int | None = 
 def wide_crop_transform(crop_height: int | None = None, crop_width: int | None = None) -> Compose:
     """The centre crop, and a wider one shrunk to its size, each also mirrored.
 
-    It is the first choice for a classifier. From 256 x 256, a crop of 224 is joined by the whole.
+    It is a cheap first try for classifiers. From 256 x 256, a crop of 224 is joined by the whole.
     """
     *_, centre = Compose([FiveCrops(crop_height, crop_width)])
     return Compose([HorizontalFlip(), Zoom([0.875]), Views([centre])])
