@@ -20,7 +20,7 @@ from .models.calls import PerSample, Spatial
 from .models.live import accelerate
 from .models.loading import load_model
 from .pipeline.pipeline import Pipeline
-from .pipeline.results import Result
+from .pipeline.result import Result
 from .policies.policy import Compose, OneOf, RandomViews, Views
 from .storing.exporting import export
 from .storing.policy_files import load_policy, save_policy

@@ -15,7 +15,7 @@ from support import SegNet, close, eager, save, softmax
 
 import patta as tta
 from patta.arrays.compat import paddle
-from patta.pipeline.store import Store
+from patta.pipeline.journal import Store
 
 SEGMENT = ["--task", "segment", "--tta", "hflip", *PLAIN]
 CLASSIFY = ["--task", "classify", "--tta", "hflip", *PLAIN]

@@ -20,7 +20,7 @@ from support import Recorder, close, identity
 
 import patta as tta
 from patta.cli import commands
-from patta.pipeline.geo import rasters
+from patta.pipeline import rasters
 from patta.pipeline.scenes import scene_results, windows
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

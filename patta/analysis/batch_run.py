@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from .. import arrays
-from ..engine.looks import Look
 from ..engine.loop import Engine
+from ..engine.schedule import Look
 from ..merging.scores import require_numbers
 from ..views.routes import Undone
 from . import cases, exits, sensitivity

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..engine import early_exit
-from ..engine.looks import Look
+from ..engine.schedule import Look
 from ..merging.merge import Merge
 from ..merging.scores import Classes
 

@@ -9,8 +9,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ..engine.looks import Look
 from ..engine.loop import Engine
+from ..engine.schedule import Look
 from ..kinds.kind import Bound
 from ..merging.scores import require_numbers
 from ..views.routes import Undone, View

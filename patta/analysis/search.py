@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.early_exit import most_useful_first
-from ..engine.looks import Look
+from ..engine.schedule import Look
 from .metrics.rows import IMAGE, Rows, images_of
 from .metrics.scorer import Scorer
 from .recording import Recorded, Recording

@@ -9,9 +9,9 @@ from typing import Any, cast
 from .. import arrays
 from ..arrays.sizes import Size
 from ..engine.ensemble import Ensemble
-from ..engine.looks import Look
 from ..engine.loop import Engine
 from ..engine.outcomes import Outcome
+from ..engine.schedule import Look
 from ..kinds.kind import Bound, Key
 from ..merging.merge import takes_weights
 from ..policies.policy import Recipe, Views, as_policy

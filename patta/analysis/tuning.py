@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ..kinds.kind import Key
-from ..pipeline.building.colours import on_true_colours
 from ..pipeline.images import Location
-from ..pipeline.pipeline import Pipeline, job_of
-from ..pipeline.values import option
+from ..pipeline.options import option
+from ..pipeline.pipeline import Pipeline, on_true_colours
 from ..policies.policy import PolicyLike, Views, as_policy
 from ..support import checks
 from ..support.progress import bar
@@ -76,7 +75,7 @@ def tune(
     if isinstance(candidates, Report):
         candidates = sensitivity.as_candidates(candidates.suggestions)
     if candidates is not None and isinstance(wrapper, Pipeline):
-        candidates = on_true_colours(as_policy(candidates), job_of(wrapper).normalizes)
+        candidates = on_true_colours(wrapper, as_policy(candidates))
     subject = Subject(_pool(Subject(given, output), candidates), output)
     if cache_dir is not None and not os.path.isdir(cache_dir):
         raise NotADirectoryError(f"cache_dir={os.fspath(cache_dir)!r} is not a folder.")

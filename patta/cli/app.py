@@ -8,7 +8,7 @@ from typing import Annotated, Optional
 from PIL import Image
 from typer import Argument, Exit, Option, Typer
 
-from ..pipeline.values import MAX_PIXELS
+from ..pipeline.options import MAX_PIXELS
 from ..support.version import __version__
 from . import terminal
 from .options import (

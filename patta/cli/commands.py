@@ -13,17 +13,17 @@ from .. import api
 from ..analysis import sensitivity
 from ..analysis.evaluation import Measurements, measure
 from ..arrays.compat import paddle
-from ..pipeline import values
+from ..pipeline import options
 from ..pipeline.exporting import export_with_config
 from ..pipeline.folders import FolderRun
 from ..pipeline.images import write_image
 from ..pipeline.inputs import Sample
+from ..pipeline.journal import check_target
 from ..pipeline.pipeline import job_of
 from ..pipeline.preprocessing import Normalize
 from ..pipeline.preview import contact_sheet
 from ..pipeline.ranks import Ranks, cores_for_each
 from ..pipeline.reporting import Advance, Reporter
-from ..pipeline.store import check_target
 from . import terminal
 from .options import (
     ImageOptions,
@@ -166,7 +166,7 @@ def export(model: ModelOptions, policy: str, size: str | None, out: Path, overwr
         raise ValueError("A model cannot hold a precision. Give --precision to predict instead.")
     # The new model takes what the old one takes, so how pixels are normalised does not matter.
     pipeline = _pipeline(model, policy, mean=0, std=1)
-    sides = values.size("--size", size) if size else (None, None) if model.any_size else None
+    sides = options.size("--size", size) if size else (None, None) if model.any_size else None
     saved = export_with_config(job_of(pipeline), out, sides, overwrite)
     terminal.say(f"{saved} holds the model and its views. Run it with --tta none.")
 
@@ -181,6 +181,8 @@ def preview(
     overwrite: bool,
 ) -> None:
     check_target(out, (".png", ".jpg"), overwrite, [image])
-    normalize = Normalize.from_options(values.numbers("--mean", mean), values.numbers("--std", std))
+    normalize = Normalize.from_options(
+        options.numbers("--mean", mean), options.numbers("--std", std)
+    )
     write_image(out, contact_sheet(image, policy, normalize, max_pixels))
     terminal.say(f"{out} shows the policy's views.")

@@ -12,7 +12,7 @@ import yaml
 
 from .. import api, arrays
 from ..arrays.compat import paddle
-from ..pipeline import pictures
+from ..pipeline import drawing
 from ..pipeline.images import write_image
 from ..pipeline.preprocessing import Normalize
 from . import terminal
@@ -41,7 +41,7 @@ def scene(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         corners = [np.stack([points.real, points.imag], 1).round().astype("int32")]
         cv2.fillPoly(image, corners, rng.uniform(110, 240, 3).tolist())
         cv2.fillPoly(mask, corners, label)
-    return pictures.as_rgb(image + rng.normal(0, 20, image.shape)), mask
+    return drawing.as_rgb(image + rng.normal(0, 20, image.shape)), mask
 
 
 def _as_batch(scenes: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -83,12 +83,12 @@ def _train(rng: np.random.Generator, prefix: Path) -> None:
 def _picture(wrapper: api.TTAWrapper, scenes: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     images, masks = _as_batch(scenes)
     merged = wrapper.predict(images)
-    doubts = map(pictures.doubt, arrays.to_numpy(merged.entropy))
+    doubts = map(drawing.doubt, arrays.to_numpy(merged.entropy))
     columns = {
         "input": [image for image, _ in scenes],
-        "truth": pictures.COLOURS[masks],
-        "plain prediction": pictures.COLOURS[arrays.to_numpy(wrapper.model(images)).argmax(1)],
-        "with TTA": pictures.COLOURS[arrays.to_numpy(merged.value).argmax(1)],
+        "truth": drawing.COLOURS[masks],
+        "plain prediction": drawing.COLOURS[arrays.to_numpy(wrapper.model(images)).argmax(1)],
+        "with TTA": drawing.COLOURS[arrays.to_numpy(merged.value).argmax(1)],
         "uncertainty": [cv2.applyColorMap(x, cv2.COLORMAP_INFERNO)[..., ::-1] for x in doubts],
     }
     cells = [
@@ -96,7 +96,7 @@ def _picture(wrapper: api.TTAWrapper, scenes: list[tuple[np.ndarray, np.ndarray]
         for row in range(len(scenes))
         for title, column in columns.items()
     ]
-    return pictures.sheet(cells, len(columns))
+    return drawing.sheet(cells, len(columns))
 
 
 def _write_data(folder: Path, scenes: list[tuple[np.ndarray, np.ndarray]]) -> None:

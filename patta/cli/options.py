@@ -9,8 +9,8 @@ from typing import Annotated, Any, Callable, Optional
 
 from typer import Argument, Option
 
-from ..pipeline import values
-from ..pipeline.values import MAX_PIXELS
+from ..pipeline import options
+from ..pipeline.options import MAX_PIXELS
 
 
 class Format(str, Enum):
@@ -90,7 +90,7 @@ class ModelOptions:
     early_exit: Annotated[bool, _views("Stop once the class is settled.", "--early-exit")] = False
     tile: Annotated[Text, _views("Run on tiles of this size.", metavar="HxW")] = None
     overlap: Annotated[float, _views("Of tiles: pixels, or a fraction if below 1.")] = (
-        values.OVERLAP
+        options.OVERLAP
     )
 
 
@@ -159,10 +159,10 @@ class SearchOptions:
 
 # How the flags that hold several numbers are read.
 _READERS: dict[str, Callable[[str, str], object]] = {
-    **dict.fromkeys(["mean", "std", "bands", "value_range"], values.numbers),
-    "threshold": values.one_or_more,
-    **dict.fromkeys(["resize", "crop", "tile"], values.size),
-    "flip_pairs": values.pairs,
+    **dict.fromkeys(["mean", "std", "bands", "value_range"], options.numbers),
+    "threshold": options.one_or_more,
+    **dict.fromkeys(["resize", "crop", "tile"], options.size),
+    "flip_pairs": options.pairs,
 }
 
 

@@ -12,8 +12,8 @@ from ..kinds.label import BoundLabel
 from ..merging.merge import Merge
 from ..merging.scores import Classes
 from ..views.routes import Undone
-from .looks import Look
 from .loop import Engine, Pass
+from .schedule import Look
 
 DEFAULT_THRESHOLD = 0.8
 

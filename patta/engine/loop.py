@@ -14,7 +14,7 @@ from ..kinds.outputs import Outputs
 from ..models.calls import Call, Shown
 from ..models.interface import Model
 from ..views.routes import Route, Undone
-from .looks import Look, batch_limit, check_fit
+from .schedule import Look, batch_limit, check_fit
 
 
 class Reading(NamedTuple):

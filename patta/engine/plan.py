@@ -23,9 +23,9 @@ from ..models.interface import Model
 from ..views.geometry import Pad
 from ..views.routes import View
 from . import early_exit as exits
-from .looks import Look, plan_looks
 from .loop import Engine, Pass
 from .outcomes import Outcome
+from .schedule import Look, plan_looks
 from .sweep import Source, Sweep, Tiling
 
 

@@ -22,9 +22,9 @@ from ..support import checks
 from ..views.geometry import Orient, Pad, Rescale, Window
 from ..views.routes import Route, Undone, View
 from ..views.steps import Adjust, Step
-from .looks import Look, batch_limit, saved_size
 from .loop import Engine, Pass
 from .outcomes import Outcome
+from .schedule import Look, batch_limit, saved_size
 
 _LARGEST_STRIDE = 64  # Of common models.
 

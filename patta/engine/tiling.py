@@ -16,9 +16,9 @@ from ..models.interface import ArrayLayer, Model, ModelLike, adapt
 from ..support import checks
 from ..views.geometry import Window
 from ..views.routes import View
-from .looks import Look
 from .outcomes import Outcome
 from .plan import Composite, Member, Plan, members_of
+from .schedule import Look
 from .sweep import Source, Sweep, Tiling, is_local
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from ..support import checks
 from .images import MODES, InMemory, as_pixels, read_image
-from .values import option
+from .options import option
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from .annotations import Coco, Entry
 from .inputs import Sample
-from .results import Task
-from .store import Row
+from .journal import Row
+from .labels.coco import Coco, Entry
+from .result import Task
 from .tasks import check_options
 
 

@@ -15,13 +15,13 @@ import numpy as np
 from ..arrays import sizes
 from ..models.calls import Spatial
 from ..views.routes import Route, View
-from .geo.scene import Pixels, Scene
 from .inputs import Sample, Truth
 from .layout import Layout
+from .options import option
 from .reader import Reader
 from .reporting import Reporter
+from .scene import Pixels, Scene
 from .toolkits.paddledetection import extra_inputs
-from .values import option
 
 BATCH_PIXELS = 8 * 512 * 512  # A batch is full at this many, so large images go one by one.
 AHEAD = 16  # The most images that are read at once.

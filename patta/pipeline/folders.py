@@ -15,12 +15,12 @@ from . import inputs
 from .coco_results import CocoResults
 from .inputs import Sample
 from .job import Job
+from .journal import TABLE_FORMATS, Row, Store
 from .ranks import Ranks
 from .reporting import Advance, Reporter
-from .results import Result, overlay_file
+from .result import Result, overlay_file
 from .scenes import scene_results
 from .scenes.scene_results import SceneResult
-from .store import TABLE_FORMATS, Row, Store
 
 
 class Summary(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,7 @@ from PIL.ImageFile import ImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, SAMPLESPERPIXEL, TiffImageFile
 
 from ..support.atomic import replacing
-from .values import option
+from .options import option
 
 SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm",
@@ -161,3 +162,37 @@ def write_image(path: Location, pixels: np.ndarray) -> None:
         raise ValueError(f"{path} must end in an image's suffix, such as .png or .jpg.")
     with replacing(Path(path)) as draft:
         draft.write_bytes(encode(pixels, suffix))
+
+
+_FLO_HEADER = struct.Struct("<4sii")  # A tag, the width and the height.
+_FLO_TAG = b"PIEH"
+_UNKNOWN_FLOW = 1e9
+
+
+def as_npy(x: np.ndarray) -> bytes:
+    stream = io.BytesIO()
+    np.save(stream, x)
+    return stream.getvalue()
+
+
+def read_npy(path: str) -> np.ndarray:
+    try:  # Mapped, so that a header cannot ask for more memory than its file has.
+        return np.array(np.lib.format.open_memmap(path, "r"), "float32")
+    except ValueError as error:
+        raise ValueError(f"{path} is no .npy file of numbers.") from error
+
+
+def as_flo(flow: np.ndarray) -> bytes:
+    """Of `[2, H, W]`, x first."""
+    header = _FLO_HEADER.pack(_FLO_TAG, *flow.shape[:0:-1])
+    return header + np.moveaxis(flow, 0, -1).astype("<f4").tobytes()
+
+
+def read_flo(path: str) -> np.ndarray:
+    """`[2, H, W]`, with NaN where the flow is unknown. OpenCV's reader takes a cut file."""
+    content = Path(path).read_bytes()
+    tag, width, height = _FLO_HEADER.unpack_from(content.ljust(_FLO_HEADER.size, b"\0"))
+    if tag != _FLO_TAG or len(content) != _FLO_HEADER.size + 8 * width * height:
+        raise ValueError(f"{path} is damaged, or no .flo file.")
+    flow = np.frombuffer(content, "<f4", offset=_FLO_HEADER.size).reshape(height, width, 2)
+    return np.moveaxis(np.where(np.abs(flow) < _UNKNOWN_FLOW, flow, np.nan), -1, 0)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Union, cast
 import numpy as np
 
 from .images import SUFFIXES, InMemory, Location
-from .store import PICTURE_FOLDERS, STATE
-from .values import option
+from .journal import result_folders
+from .options import option
 
 Locations = Union[Location, Iterable[Location]]
 # One or more class ids, the path of a target or of each of its planes, or annotations.
@@ -106,7 +106,7 @@ def walk(
     real = os.path.realpath(folder)
     if real in above:  # A link that leads back up.
         return
-    results = PICTURE_FOLDERS if os.path.isdir(os.path.join(folder, STATE)) else ()
+    results = result_folders(Path(folder))
     with os.scandir(folder) as entries:
         for entry in entries:
             if is_hidden(entry.name) or entry.name in results:

@@ -22,7 +22,7 @@ from .feed import Chunks, Feed, Item, batches
 from .inputs import Sample
 from .preprocessing import Normalize
 from .reporting import Reporter
-from .results import Result, Task, masked
+from .result import Result, Task, masked
 from .scenes.runs import MapRun, ObjectRun, SceneRun
 from .scenes.scene_results import SceneResult
 from .scenes.strips import count_tiles, strips, whole

@@ -17,7 +17,7 @@ from ..engine.sweep import Tiling
 from ..kinds.kind import Pairs
 from ..merging.merge import MergeMode
 from ..merging.scores import Activation, Threshold
-from ..policies.policy import PolicyLike
+from ..policies.policy import PolicyLike, Views
 from ..support import checks
 from ..wrappers import TTAWrapper
 from . import inputs
@@ -32,14 +32,14 @@ from .images import InMemory, Location
 from .inputs import Locations, Sample, as_paths
 from .job import Job
 from .labelled import Labelled
+from .options import MAX_PIXELS, OVERLAP, option
 from .preprocessing import Centre, Numbers
 from .ranks import Ranks
 from .reader import Reader
 from .reporting import OnError, Reporter
-from .results import Labelling, Result
+from .result import Labelling, Result
 from .scenes.scene_results import ready
 from .tasks import check_options
-from .values import MAX_PIXELS, OVERLAP, option
 
 Input = Union[Location, InMemory]
 
@@ -301,6 +301,11 @@ class Pipeline:
         other = copy.copy(self)
         other._job = replace(self._job, task=replace(self._job.task, wrapper=wrapper))
         return other
+
+
+def on_true_colours(pipeline: Pipeline, policy: Views) -> Views:
+    """The policy, with its changes of colour made on the pixels before they were normalised."""
+    return colours.on_true_colours(policy, pipeline._job.normalizes)
 
 
 def job_of(pipeline: Pipeline) -> Job:

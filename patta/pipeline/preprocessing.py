@@ -21,7 +21,7 @@ from ..support import checks
 from ..views.geometry import Rescale, fit
 from ..views.routes import Route
 from ..views.steps import Frames, Step
-from .values import MAX_PIXELS, option
+from .options import MAX_PIXELS, option
 
 Numbers = Union[float, Sequence[float]]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import arrays
 from ..storing.policy_files import load_views
-from . import pictures
+from . import drawing
 from .building import alias_text
 from .images import read_image
 from .preprocessing import Normalize
@@ -32,9 +32,9 @@ def contact_sheet(image: Path, policy: str, normalize: Normalize, max_pixels: in
         height, width = shown.shape[1:]
         size = [max(round(side * zoom), 1) for side in (width, height)]
         small = cv2.resize(
-            pictures.as_rgb(np.moveaxis(shown, 0, -1)), size, interpolation=cv2.INTER_AREA
+            drawing.as_rgb(np.moveaxis(shown, 0, -1)), size, interpolation=cv2.INTER_AREA
         )
         name = view.name.replace(" + ", "\n+ ")
         cells.append((f"{index}: {name} ({height} x {width})", small))
     columns = len(cells) if len(cells) <= 5 else math.ceil(math.sqrt(len(cells)))
-    return pictures.sheet(cells, columns)
+    return drawing.sheet(cells, columns)

@@ -10,13 +10,13 @@ from typing import cast
 import numpy as np
 
 from ..arrays import sizes
+from . import rasters
 from .bands import Bands
-from .geo import tiffs
-from .geo.rasters import has_rasterio
-from .geo.scene import Date, Pixels, Scene
 from .images import InMemory
 from .inputs import Sample
-from .values import option
+from .options import option
+from .rasters import has_rasterio
+from .scene import Date, Pixels, Scene
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Reader:
         bands = self._each(len(sources))
         for later in (x for x in sources[1:] if isinstance(x, str) and not os.path.exists(x)):
             raise ValueError(f"It has no second date: there is no file {later}.")
-        found = [tiffs.inspect(x) if isinstance(x, str) else None for x in sources]
+        found = [rasters.inspect(x) if isinstance(x, str) else None for x in sources]
         if all(tiff is None or tiff.is_picture for tiff in found):
             fit = (x and x.is_plain and bands.channels in (None, 3, x.bands) for x in found)
             if not (by_window and all(fit) and has_rasterio()):

@@ -9,7 +9,7 @@ from ... import aliases
 from ...arrays.sizes import Size
 from ...policies.policy import Compose, Views
 from ...support import checks
-from .. import values
+from .. import options
 
 
 def is_file(text: object) -> bool:
@@ -44,10 +44,10 @@ def _alias(name: str, argument: str, crop: Size) -> Views:
     name = checks.choice("alias", name.removesuffix("_transform"), [*plain, *crops, "multiscale"])
     if name == "multiscale":
         return aliases.multiscale_transform(
-            values.numbers(name, argument or "0.75,1,1.25"), "linear"
+            options.numbers(name, argument or "0.75,1,1.25"), "linear"
         )
     if name in crops:
-        return crops[name](*(values.size(name, argument) if argument else crop))
+        return crops[name](*(options.size(name, argument) if argument else crop))
     if argument:
         raise ValueError(f"The alias {name} takes no value, but was given {argument!r}.")
     return plain[name]()

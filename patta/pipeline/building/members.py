@@ -19,9 +19,9 @@ from ...storing.policy_files import chosen_among
 from .. import toolkits
 from ..images import Location
 from ..layout import Layout
+from ..options import option
 from ..preprocessing import Normalize
 from ..toolkits.config import Config
-from ..values import option
 
 ModelOrPath = Union[Location, ModelLike]
 Said = TypeVar("Said")

@@ -9,9 +9,9 @@ from typing import NamedTuple, Union
 from ...arrays.sizes import Size
 from ...support import checks
 from ...views.steps import Step
+from ..options import option
 from ..preprocessing import Centre, Fit, Normalize, Numbers
 from ..toolkits.config import Config
-from ..values import option
 
 Sides = Union[int, Sequence[int]]
 

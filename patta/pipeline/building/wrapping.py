@@ -24,9 +24,9 @@ from ...views.steps import Step
 from ...wrappers import TTAWrapper, plan_of
 from ..images import Location
 from ..layout import Layout
-from ..results import Task
+from ..options import option
+from ..result import Task
 from ..tasks import TASKS, check_options
-from ..values import option
 from . import alias_text
 from .cropping import as_zooms
 from .members import Members

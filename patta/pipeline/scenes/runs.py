@@ -11,12 +11,11 @@ from typing import Any, Callable, ClassVar
 import numpy as np
 
 from ...support.atomic import replacing
-from ..geo import geotiffs
-from ..geo.scene import Scene
+from .. import geofiles
+from ..journal import Row
 from ..reporting import Advance
-from ..results import MAPS, Result, Task, magnified
-from ..store import Row
-from . import geojson
+from ..result import MAPS, Result, Task, magnified, rounded
+from ..scene import Scene
 from .strips import Strip
 
 LIGHT = ("value", "entropy", "agreement")  # These have no plane for each class.
@@ -79,7 +78,7 @@ class SceneRun:
 class ObjectRun(SceneRun):
     """A scene's objects come all at once, and are saved as GeoJSON."""
 
-    suffixes, folders = (".geojson", ".json"), (geojson.FOLDER,)
+    suffixes, folders = (".geojson", ".json"), (geofiles.FOLDER,)
 
     def hold(self, names: Sequence[str], advance: Advance = no_progress) -> None:
         if not self.held:
@@ -93,17 +92,19 @@ class ObjectRun(SceneRun):
     def check(self, targets: Targets) -> None:
         if len(targets) > 1:
             raise ValueError("Boxes hold their own scores. Leave out scores= and uncertainty=.")
-        if not geojson.can_locate(self.scene.place):
+        if not geofiles.can_locate(self.scene.place):
             raise ValueError("GeoJSON needs a scene with a CRS, and a transform or control points.")
 
     def paths(self, stem: str) -> dict[str, str]:
-        can_locate = geojson.can_locate(self.scene.place)
-        return {"value": f"{geojson.FOLDER}/{stem}.geojson"} if can_locate else {}
+        can_locate = geofiles.can_locate(self.scene.place)
+        return {"value": f"{geofiles.FOLDER}/{stem}.geojson"} if can_locate else {}
 
     def _fill(self, files: Targets, advance: Advance) -> None:
         self.hold(LIGHT, advance)
         for file in files.values():
-            file.write_bytes(geojson.features(self.form.value, self.task, self.scene.place))
+            boxes = self.form.value
+            named = [{**self.task.named(int(x[0])), "score": rounded(x[1])} for x in boxes.tolist()]
+            file.write_bytes(geofiles.features(boxes, named, self.scene.place))
 
 
 class MapRun(SceneRun):
@@ -132,7 +133,7 @@ class MapRun(SceneRun):
     def whole(self) -> Result:
         self.hold(LIGHT)
         value = self.held["value"]
-        missing = np.isnan(value) | (value == geotiffs.no_data(value.dtype))
+        missing = np.isnan(value) | (value == geofiles.no_data(value.dtype))
         return replace(self.form, value=np.ma.masked_array(value, missing))
 
     def paths(self, stem: str) -> dict[str, str]:
@@ -152,10 +153,10 @@ class MapRun(SceneRun):
                 planes = layers[name].reshape(-1, *layers[name].shape[-2:])
                 if not top:
                     place = self.scene.place.magnified(self.magnification)
-                    geotiffs.create(file, planes, self._size, place)
-                geotiffs.write(file, top, planes)
+                    geofiles.create(file, planes, self._size, place)
+                geofiles.write(file, top, planes)
         for file in files.values():
-            geotiffs.require_whole(file)
+            geofiles.require_whole(file)
 
     @property
     def _size(self) -> tuple[int, ...]:
@@ -190,5 +191,5 @@ def _filled(x: np.ndarray, result: Result, valid: np.ndarray | None) -> np.ndarr
     return (
         x
         if valid is None
-        else np.where(magnified(valid, x), x, dtype.type(geotiffs.no_data(dtype)))
+        else np.where(magnified(valid, x), x, dtype.type(geofiles.no_data(dtype)))
     )

@@ -13,10 +13,10 @@ import numpy as np
 from ...support.progress import bar
 from ..feed import Item
 from ..images import Location
+from ..journal import Row, Store, require_suffix
+from ..options import option
 from ..reporting import Advance
-from ..results import MAPS, Result, overlay_file
-from ..store import Row, Store, require_suffix
-from ..values import option
+from ..result import MAPS, Result, overlay_file
 from .runs import LIGHT, SceneRun, Targets
 from .strips import count_tiles
 

@@ -14,10 +14,10 @@ from ...views.geometry import Window
 from ...views.routes import View
 from ...wrappers import plan_of
 from ..feed import Feed, Item
-from ..geo.geotiffs import BLOCK
-from ..geo.scene import Pixels, Scene
+from ..geofiles import BLOCK
 from ..reporting import Advance
-from ..results import Result, Task
+from ..result import Result, Task
+from ..scene import Pixels, Scene
 
 
 class Strip(NamedTuple):

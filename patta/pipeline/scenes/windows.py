@@ -9,13 +9,13 @@ from typing import Any, Callable, NamedTuple, cast
 import numpy as np
 
 from ...wrappers import plan_of
-from .. import labels
 from ..feed import Feed, Item
-from ..geo.rasters import Box, Raster
-from ..geo.scene import Scene
+from ..labels import files
 from ..preprocessing import Margin
+from ..rasters import Box, Raster
 from ..reporting import Advance
-from ..results import Task, magnified
+from ..result import Task, magnified
+from ..scene import Scene
 
 SIDE = 2048  # About so many pixels of a window's side are scored.
 
@@ -77,7 +77,7 @@ def _of_raster(path: str, scene: Scene, item: Item) -> Targets:
         target, missing = (
             x[0] if len(x) == 1 else x for x in (np.where(missing, 0, planes), missing)
         )
-        return _hidden(labels.with_margin(target, item.route), missing, item)
+        return _hidden(files.with_margin(target, item.route), missing, item)
 
     return read
 

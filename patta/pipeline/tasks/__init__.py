@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..results import Task
-from ..values import option
+from ..options import option
+from ..result import Task
 from .classify import Classify, Score
 from .detect import Detect
 from .flow import Flow

@@ -11,13 +11,13 @@ from ... import arrays
 from ...kinds.label import BoundLabel, Label
 from ...views.routes import Route
 from ...wrappers import plan_of
-from .. import labels
+from ..drawing import Canvas
 from ..feed import Item
 from ..inputs import Sample
-from ..pictures import Canvas
-from ..results import OF_CLASSES, Labelling, Result, Task, Values, rounded
-from ..store import Row
-from ..values import option
+from ..journal import Row
+from ..labels import files
+from ..options import option
+from ..result import OF_CLASSES, Labelling, Result, Task, Values, rounded
 
 
 class Classify(Task[BoundLabel]):
@@ -85,7 +85,7 @@ class Classify(Task[BoundLabel]):
                 f"Leave out {option('labels')}: classes come from subfolders or a list."
             )
         count = given.count_classes()
-        return labels.with_classes(given.samples, given.inputs, self.class_names, count)
+        return files.with_classes(given.samples, given.inputs, self.class_names, count)
 
     def target(self, sample: Sample, route: Route, max_pixels: int) -> int | np.ndarray | None:
         if isinstance(sample.label, tuple):  # As an array, a row of 0 and 1 is never taken for ids.

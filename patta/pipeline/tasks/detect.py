@@ -11,15 +11,15 @@ from ...kinds.boxes import Boxes
 from ...kinds.detections import BoundDetections, Detections
 from ...models.programs import Program
 from ...views.routes import Route
-from ..annotations import Coco, Entry
+from ..drawing import Canvas
 from ..feed import Item
 from ..inputs import Sample, Truth
-from ..pictures import Canvas
+from ..journal import Row
+from ..labels.coco import Coco, Entry
+from ..options import option
 from ..preprocessing import origin_of
-from ..results import Labelling, Result, Task, Values, rounded
-from ..store import Row
+from ..result import Labelling, Result, Task, Values, rounded
 from ..toolkits.paddledetection import EXTRA_INPUTS
-from ..values import option
 
 DRAWN_SCORE = 0.5
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from ...kinds.vectors import Vectors
 from ...models.programs import Program
-from .. import array_files, pictures
-from ..results import Result
-from ..values import option
+from .. import drawing, images
+from ..options import option
+from ..result import Result
 from .maps import MapTask
 
 
@@ -30,11 +30,11 @@ class Flow(MapTask):
         return result.value[list(self.kind.channels or (0, 1))]
 
     def content(self, result: Result) -> bytes:
-        return array_files.as_flo(self._vectors(result))
+        return images.as_flo(self._vectors(result))
 
     def draw(self, result: Result) -> np.ndarray:
-        return pictures.directions(self._vectors(result))
+        return drawing.directions(self._vectors(result))
 
     def read_target(self, path: str, max_pixels: int) -> np.ndarray:
         is_flo = path.lower().endswith(".flo")
-        return array_files.read_flo(path) if is_flo else array_files.read_npy(path)
+        return images.read_flo(path) if is_flo else images.read_npy(path)

@@ -9,12 +9,12 @@ import numpy as np
 
 from ...kinds.image import Image
 from ...kinds.maps import BoundMap
-from .. import array_files, pictures
+from .. import drawing, images
 from ..feed import Item
 from ..images import MODES, SUFFIXES, encode, read_image
+from ..options import option
 from ..preprocessing import Normalize
-from ..results import Result, Values
-from ..values import option
+from ..result import Result, Values
 from .maps import MapTask
 
 
@@ -57,7 +57,7 @@ class Matte(PictureTask):
         return super().read(x, bound, item)
 
     def draw(self, result: Result) -> np.ndarray:
-        return pictures.on_green(result.image, self.pixels(result))
+        return drawing.on_green(result.image, self.pixels(result))
 
 
 class Restore(PictureTask):
@@ -83,7 +83,7 @@ class Restore(PictureTask):
         return self._in_order(super().read(x, bound, item)[0]), None
 
     def draw(self, result: Result) -> np.ndarray:
-        return pictures.as_rgb(self.pixels(result))
+        return drawing.as_rgb(self.pixels(result))
 
     def read_target(self, path: str, max_pixels: int, channels: int = 1) -> np.ndarray:
         return self._in_order(super().read_target(path, max_pixels, self.channels))
@@ -106,10 +106,10 @@ class Depth(MapTask):
         return {"value_range": None}
 
     def content(self, result: Result) -> bytes:
-        return array_files.as_npy(result.value)
+        return images.as_npy(result.value)
 
     def draw(self, result: Result) -> np.ndarray:
-        return pictures.heat(result.value if result.value.ndim == 2 else result.value[0])
+        return drawing.heat(result.value if result.value.ndim == 2 else result.value[0])
 
     def read_target(self, path: str, max_pixels: int) -> np.ndarray:
-        return array_files.read_npy(path)
+        return images.read_npy(path)

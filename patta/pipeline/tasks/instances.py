@@ -12,12 +12,12 @@ from ...kinds.instances import Instances
 from ...merging import runs
 from ...models.programs import Program
 from ...views.routes import Route
-from .. import pictures
-from ..annotations import Entry
+from .. import drawing
 from ..feed import Item
 from ..inputs import Sample, Truth
-from ..results import Result
-from ..store import Row
+from ..journal import Row
+from ..labels.coco import Entry
+from ..result import Result
 from .detect import Detect
 
 
@@ -53,7 +53,7 @@ class DetectInstances(Detect):
     def background(self, result: Result) -> np.ndarray:
         assert result.objects is not None
         drawn = result.objects.select(self.is_drawn(result))
-        return pictures.with_patches(result.image, list(drawn.patches()))
+        return drawing.with_patches(result.image, list(drawn.patches()))
 
     def label(self, entries: list[Entry], classes: dict[Any, int]) -> Truth:
         labels = [classes[entry["category_id"]] for entry in entries]

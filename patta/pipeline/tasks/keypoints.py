@@ -10,13 +10,13 @@ import numpy as np
 from ...kinds.keypoints import BoundKeypoints, Keypoints
 from ...kinds.kind import Output
 from ...views.routes import Route
-from ..annotations import Coco, Entry
+from ..drawing import Canvas
 from ..feed import Item
 from ..inputs import Sample
-from ..pictures import Canvas
+from ..journal import Row
+from ..labels.coco import Coco, Entry
 from ..preprocessing import scale_of
-from ..results import Labelling, Result, Task, Values, rounded
-from ..store import Row
+from ..result import Labelling, Result, Task, Values, rounded
 
 
 class Locate(Task[BoundKeypoints]):

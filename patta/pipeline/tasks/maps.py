@@ -9,11 +9,11 @@ import numpy as np
 
 from ...kinds.maps import BoundMap
 from ...views.routes import Route
-from .. import labels
 from ..feed import Item
 from ..inputs import Sample
-from ..results import Labelling, Result, Task, Values, rounded
-from ..store import Row
+from ..journal import Row
+from ..labels import files
+from ..result import Labelling, Result, Task, Values, rounded
 
 
 class MapTask(Task[BoundMap[Any]]):
@@ -46,14 +46,14 @@ class MapTask(Task[BoundMap[Any]]):
         raise NotImplementedError
 
     def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        return labels.with_files(given.samples, given.labels, self.label_suffixes, "target"), ()
+        return files.with_files(given.samples, given.labels, self.label_suffixes, "target"), ()
 
     def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
         if not isinstance(sample.label, str):
             return None
         target = self.read_target(sample.label, max_pixels)
         self.check_size(target.shape[-2:], route.trail[0])
-        return labels.with_margin(target, route)
+        return files.with_margin(target, route)
 
     def check_size(self, target: Sequence[int], image: Sequence[int]) -> None:
         if target != image:

@@ -9,7 +9,7 @@ from ...kinds.heatmap import Heatmap, peak_of
 from ...merging.scores import require_numbers
 from ...views.routes import Route
 from ..feed import Item
-from ..results import Result
+from ..result import Result
 from .keypoints import Locate
 
 

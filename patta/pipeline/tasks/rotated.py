@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from ...kinds.rotated_boxes import BoundRotatedBoxes, RotatedBoxes
-from ..annotations import Entry
+from ..labels.coco import Entry
 from .detect import Detect
 
 

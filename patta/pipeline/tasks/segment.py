@@ -11,13 +11,13 @@ from ...kinds.mask import BoundMask, Mask
 from ...merging import runs
 from ...merging.patches import Patch
 from ...views.routes import Route
-from .. import labels, pictures
+from .. import drawing, rasters
 from ..feed import Item
-from ..geo import tiffs
 from ..images import encode
 from ..inputs import Sample
-from ..results import OF_CLASSES, Labelling, Result, Task, Values
-from ..store import Row
+from ..journal import Row
+from ..labels import files
+from ..result import OF_CLASSES, Labelling, Result, Task, Values
 
 
 class Segment(Task[BoundMask]):
@@ -62,7 +62,7 @@ class Segment(Task[BoundMask]):
         ids = result.value
         if ids.ndim == 3:  # Where classes overlap, the last one shows.
             ids = (ids * np.arange(1, len(ids) + 1, dtype="uint16")[:, None, None]).max(0)
-        return pictures.with_mask(result.image, ids)
+        return drawing.with_mask(result.image, ids)
 
     def own_folders(self) -> list[str]:
         return ["masks", "uncertainty"] if self.uncertainty else ["masks"]
@@ -75,23 +75,21 @@ class Segment(Task[BoundMask]):
             rows = [{**self.named(label), "mask": path} for label, path in enumerate(masks)]
         if result.entropy is not None:
             entropy = result.entropy.max(0) if result.entropy.ndim == 3 else result.entropy
-            masks[f"uncertainty/{stem}.png"] = pictures.doubt(entropy)
+            masks[f"uncertainty/{stem}.png"] = drawing.doubt(entropy)
         rows = self.rows(result) if self.rle else rows
         return rows, {path: encode(x, ".png") for path, x in masks.items()}
 
     def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        return labels.with_masks(given.samples, given.labels, self.class_names), self.class_names
+        return files.with_masks(given.samples, given.labels, self.class_names), self.class_names
 
     def raster_of(self, sample: Sample) -> str | None:
         label = sample.label
-        return label if isinstance(label, str) and tiffs.inspect(label) else None
+        return label if isinstance(label, str) and rasters.inspect(label) else None
 
     def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
         if not isinstance(sample.label, (str, tuple)):
             return None
-        return labels.with_margin(
-            labels.read_masks(sample.label, route.trail[0], max_pixels), route
-        )
+        return files.with_margin(files.read_masks(sample.label, route.trail[0], max_pixels), route)
 
 
 def _compact(ids: np.ndarray) -> np.ndarray:

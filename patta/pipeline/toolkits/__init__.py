@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...support.documents import from_yaml
-from ..values import option
+from ..options import option
 from . import matting, paddleclas, paddledetection, paddleocr, paddleseg
 from .config import Config, Section, Unsupported
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..arrays.sizes import Size
-from ..views.routes import Route
-from .images import SUFFIXES, read_mask
-from .inputs import Sample, Truth, is_hidden, walk
-from .preprocessing import Margin, scale_of
-from .values import option
+from ...arrays.sizes import Size
+from ...views.routes import Route
+from ..images import SUFFIXES, read_mask
+from ..inputs import Sample, Truth, is_hidden, walk
+from ..options import option
+from ..preprocessing import Margin, scale_of
 
 # A JPEG among masks is an image beside its mask.
 _MASK_SUFFIXES = tuple(suffix for suffix in SUFFIXES if suffix not in (".jpg", ".jpeg"))

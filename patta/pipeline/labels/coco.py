@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import Any, Callable
 
-from ..support.documents import from_json
-from .inputs import Sample, Truth
-from .values import option
+from ...support.documents import from_json
+from ..inputs import Sample, Truth
+from ..options import option
 
 Entry = dict[str, Any]  # An annotation or a result. Those from a file are not checked yet.
 

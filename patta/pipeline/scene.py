@@ -9,12 +9,11 @@ from typing import Callable, NamedTuple
 
 import numpy as np
 
-from ...arrays import sizes
-from ...arrays.sizes import Size
-from ..bands import Bands, scaled
-from ..values import option
-from .places import Place
-from .rasters import Block, Box, Raster, Rows
+from ..arrays import sizes
+from ..arrays.sizes import Size
+from .bands import Bands, scaled
+from .options import option
+from .rasters import Block, Box, Place, Raster, Rows
 
 
 class Pixels(NamedTuple):

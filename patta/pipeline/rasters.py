@@ -1,9 +1,10 @@
-"""Reads TIFFs of any bands and numbers by window, through rasterio."""
+"""Reads TIFFs of any bands and numbers by window, with their place on the map."""
 
 from __future__ import annotations
 
 import logging
 import os
+import struct
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,13 +12,109 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import numpy as np
+from PIL import TiffImagePlugin as tags
 
-from ...arrays.sizes import Size
-from .places import Place
-from .tiffs import world_file
+from ..arrays.sizes import Size
+
+if TYPE_CHECKING:
+    from affine import Affine
+    from rasterio.control import GroundControlPoint
+    from rasterio.crs import CRS
+    from rasterio.rpc import RPC
+
+_TOLERANCE = 0.01  # In pixels: more than rounding, and less than any shift that matters.
+
+
+class Place(NamedTuple):
+    """The names are rasterio's. A plain TIFF has none of these."""
+
+    crs: CRS | None = None
+    transform: Affine | None = None
+    gcps: Sequence[GroundControlPoint] | None = None
+    rpcs: RPC | None = None
+
+    def magnified(self, factor: int) -> Place:
+        """The same ground under smaller pixels."""
+        if factor == 1:
+            return self
+        transform = self.transform
+        if transform:
+            transform = type(transform)(*(_matrix(transform)[:2] / [factor, factor, 1]).ravel())
+        gcps = [type(p)(p.row * factor, p.col * factor, p.x, p.y, p.z) for p in self.gcps or ()]
+        return Place(self.crs, transform, gcps or None)
+
+    def difference(self, other: Place, size: Size) -> str | None:
+        """Why two rasters of this size do not line up, if they do not."""
+        if any(self) != any(other):
+            return "only one of them has a place on the map"
+        if self.crs != other.crs:
+            return f"their CRS are {self.crs} and {other.crs}"
+        if self.transform and other.transform:
+            corners = np.array([[0, size[1], 0, size[1]], [0, 0, size[0], size[0]], [1] * 4])
+            moved = np.linalg.solve(_matrix(self.transform), _matrix(other.transform) @ corners)
+            shift = np.abs(moved - corners).max()
+            return f"they lie up to {shift:.3g} pixels apart" if shift > _TOLERANCE else None
+        points = [[(p.row, p.col, p.x, p.y) for p in x.gcps or ()] for x in (self, other)]
+        if self.transform or other.transform or points[0] != points[1] or self.rpcs != other.rpcs:
+            return "their control points differ"
+        return None
+
+
+def _matrix(transform: Affine) -> np.ndarray:
+    return np.reshape(tuple(transform), (3, 3))
+
+
+# The pixel's scale, tie points, a matrix, the keys of a CRS, GDAL's no-data value, and RPCs.
+_GEO_TAGS = (33550, 33922, 34264, 34735, 42113, 50844)
+_GREY, _RGB, _YCBCR = 1, 2, 6
+
+
+class Tiff(NamedTuple):
+    is_picture: bool  # Whether it is grey or colour, of 8 or 16 bits, and has no place on a map.
+    is_plain: bool = False  # Whether it is a picture that needs no turn and no change of colours.
+    bands: int = 0
+
+
+def world_file(path: str) -> Path | None:
+    """The text file beside a TIFF that gives it a place."""
+    files = (Path(path).with_suffix(suffix) for suffix in (".tfw", ".TFW", ".tifw"))
+    return next(filter(os.path.isfile, files), None)
+
+
+def inspect(path: str) -> Tiff | None:
+    """None for any other sort of file."""
+    with open(path, "rb") as stream:
+        header = stream.read(16)
+        if header[:4] not in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
+            return None
+        try:
+            found = tags.ImageFileDirectory_v2(header if header[2] == ord("+") else header[:8])
+            stream.seek(found.next)
+            found.load(stream)
+            return _described(found, path)  # Pillow may read a tag only when it is asked for.
+        except (SyntaxError, ValueError, OSError, struct.error):
+            return Tiff(is_picture=False)
+
+
+def _described(found: tags.ImageFileDirectory_v2, path: str) -> Tiff:
+    colours = found.get(tags.PHOTOMETRIC_INTERPRETATION)
+    bands, bits = found.get(tags.SAMPLESPERPIXEL, 1), np.max(found.get(tags.BITSPERSAMPLE, 1))
+    has_alpha = found.get(tags.EXTRASAMPLES) in ((1,), (2,))
+    if bits <= 8:
+        is_picture = bands - has_alpha == {0: 1, _GREY: 1, _RGB: 3}.get(colours or 0, bands)
+    else:
+        by_pixel = found.get(tags.PLANAR_CONFIGURATION, 1) == 1
+        is_picture = bits == 16 and (bands == 1 or (colours == _RGB and bands == 3 and by_pixel))
+    is_picture &= colours is not None and np.max(found.get(tags.SAMPLEFORMAT, 1)) == 1
+    is_picture &= not (any(tag in found for tag in _GEO_TAGS) or world_file(path))
+    is_upright = found.get(274, 1) == 1
+    is_plain = is_picture and is_upright and bits >= 8 and colours in (_GREY, _RGB, _YCBCR)
+    return Tiff(bool(is_picture), bool(is_plain), bands)
+
 
 if TYPE_CHECKING:
     from rasterio.io import DatasetReader

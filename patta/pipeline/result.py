@@ -17,14 +17,13 @@ from ..merging.scores import Classes, require_numbers
 from ..models.programs import Program
 from ..views.routes import Route
 from ..wrappers import TTAWrapper, plan_of
-from .annotations import Entry
-from .array_files import as_npy
 from .feed import Item
-from .images import Location, encode, write_image
+from .images import Location, as_npy, encode, write_image
 from .inputs import Sample, Truth
+from .journal import Row
+from .labels.coco import Entry
+from .options import option
 from .preprocessing import Normalize
-from .store import Row
-from .values import option
 
 OwnBound = TypeVar("OwnBound", bound=Bound[Any])
 Values = tuple[np.ndarray, Optional[np.ndarray]]  # A result's value and its scores.

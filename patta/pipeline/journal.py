@@ -28,6 +28,11 @@ PICTURE_FOLDERS = (
 Row = dict[str, Union[str, float, None]]
 
 
+def result_folders(folder: Path) -> Sequence[str]:
+    """The names of the subfolders that hold results, if `predict` has written to this folder."""
+    return PICTURE_FOLDERS if (folder / STATE).is_dir() else ()
+
+
 def require_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise ValueError(f"{path} must be a {' or '.join(suffixes)} file.")

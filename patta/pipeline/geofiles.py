@@ -1,14 +1,16 @@
-"""Writes a tiled, compressed GeoTIFF, a strip of rows at a time."""
+"""Writes results with their place on the map: GeoTIFFs by strip, and boxes as GeoJSON."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import shapely
 
-from ...arrays.sizes import Size
-from .places import Place
-from .rasters import gdal, open_tiff
+from ..arrays.sizes import Size
+from .rasters import Place, gdal, open_tiff
 
 BLOCK = 256  # The side of the file's own tiles. Strips that keep to them are compressed once.
 
@@ -59,3 +61,29 @@ def require_whole(path: Path) -> None:
                 )
                 if not size or start + size > length:
                     raise OSError(f"Not all of a result could be written to {path.parent}.")
+
+
+FOLDER = "geojson"
+
+
+def can_locate(place: Place) -> bool:
+    """A local frame, such as a building site's, has no place on the globe."""
+    is_on_earth = place.crs and (place.crs.is_geographic or place.crs.is_projected)
+    return bool(is_on_earth and (place.transform or place.gcps))
+
+
+def features(rows: np.ndarray, properties: Sequence[Mapping[str, object]], place: Place) -> bytes:
+    """Upright or rotated boxes as polygons, in WGS 84 and anticlockwise, as RFC 7946 has them."""
+    from rasterio import transform, warp
+
+    corners = rows[:, [2, 3, 4, 3, 4, 5, 2, 5]] if rows.shape[1] == 6 else rows[:, 2:]
+    xs, ys = corners.astype("float64").reshape(-1, 2).T
+    with gdal():
+        on_map = transform.xy(place.transform or place.gcps, ys, xs, offset="ul")
+        degrees = np.transpose(warp.transform(place.crs, "EPSG:4326", *on_map)).round(8)
+    listed = []
+    for own, ring in zip(properties, degrees.reshape(-1, 4, 2)):
+        ring = ring if shapely.LinearRing(ring).is_ccw else ring[::-1]
+        geometry = {"type": "Polygon", "coordinates": [ring[[0, 1, 2, 3, 0]].tolist()]}
+        listed.append({"type": "Feature", "geometry": geometry, "properties": own})
+    return json.dumps({"type": "FeatureCollection", "features": listed}).encode()

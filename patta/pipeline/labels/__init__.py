@@ -1,0 +1,1 @@
+"""Reads the labels that `evaluate` and `tune` compare results with."""
