@@ -5,10 +5,11 @@ from __future__ import annotations
 import io
 import os
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Union
+from typing import Any, NamedTuple, Union
 
 import cv2
 import numpy as np
@@ -62,12 +63,17 @@ def read_image(path: Location, max_pixels: int, channels: int = 3) -> np.ndarray
     with _opened(path, max_pixels) as image:
         if len(image.getbands()) > 1 and _loses_bits(path, image):
             raise ValueError("Colours of more than 8 bits are only read from PNG and TIFF files.")
-        is_deep_png = image.format == "PNG" and ";16" in str(image.tile)
-        is_deep = is_deep_png or 16 in (_tiff_tag(image, BITSPERSAMPLE) or ())
-        if is_deep and len(image.getbands()) > 1:
+        if _is_deep(image) and len(image.getbands()) > 1:
             return as_pixels(_deep_colours(path, image, channels), channels)
         ImageOps.exif_transpose(image, in_place=True)
         return _converted(image, channels)
+
+
+def _is_deep(image: ImageFile) -> bool:
+    """Whether a file that is not decoded yet has 16 bits."""
+    is_deep_png = image.format == "PNG" and ";16" in str(image.tile)
+    is_deep_tiff = 16 in (_tiff_tag(image, BITSPERSAMPLE) or ())
+    return is_deep_png or is_deep_tiff or image.mode.startswith("I;16")
 
 
 def _loses_bits(path: Location, image: Image.Image) -> bool:
@@ -162,6 +168,71 @@ def write_image(path: Location, pixels: np.ndarray) -> None:
         raise ValueError(f"{path} must end in an image's suffix, such as .png or .jpg.")
     with replacing(Path(path)) as draft:
         draft.write_bytes(encode(pixels, suffix))
+
+
+class PictureForm(NamedTuple):
+    """What a picture's file has beside the colours that a model sees."""
+
+    bits: int = 8
+    is_grey: bool = False
+    alpha: np.ndarray | None = None  # Upright `[H, W]` floats in 0..255.
+    icc_profile: bytes | None = None
+
+
+def form_of(path: Location, max_pixels: int) -> PictureForm:
+    with _opened(path, max_pixels) as image:
+        bits = 16 if _is_deep(image) else 8
+        # Pillow opens a PNG of 16-bit grey and alpha as RGBA.
+        is_grey = Image.getmodebase(image.mode) == "L" or "LA;16" in str(image.tile)
+        # A profile of inks does not describe the RGB that is read from them.
+        profile = image.info.get("icc_profile") if image.mode not in ("CMYK", "LAB") else None
+        return PictureForm(bits, is_grey, _alpha(path, image, bits), profile)
+
+
+def _alpha(path: Location, image: ImageFile, bits: int) -> np.ndarray | None:
+    if bits == 8 and ("A" in image.getbands() or "transparency" in image.info):
+        return np.asarray(ImageOps.exif_transpose(image).convert("RGBA"), "float32")[..., 3]
+    if "A" not in image.getbands():
+        return None
+    pixels = cv2.imdecode(np.fromfile(path, "uint8"), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise ValueError("It is damaged.")
+    plane = Image.fromarray(pixels[..., -1].astype("float32") / 257)
+    if image.format == "PNG":  # OpenCV has turned a TIFF upright already.
+        plane.info["exif"] = image.getexif().tobytes()
+    return np.asarray(ImageOps.exif_transpose(plane))
+
+
+def encode_like(pixels: np.ndarray, form: PictureForm) -> bytes:
+    """A PNG in this form, from `[H, W, C]` floats in 0..255. A fourth channel is the new alpha."""
+    pixels = np.atleast_3d(pixels).astype("float32").clip(0, 255)
+    colours, alpha = pixels[..., :3], form.alpha
+    if pixels.shape[2] == 4:
+        alpha = pixels[..., 3]
+    elif alpha is not None:
+        alpha = cv2.resize(alpha, pixels.shape[1::-1])
+    if form.is_grey and colours.shape[2] == 3:
+        colours = np.atleast_3d(cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY))
+    # A profile for colours is not valid in a grey file.
+    profile = form.icc_profile if form.is_grey or colours.shape[2] == 3 else None
+    planes = colours if alpha is None else np.dstack([colours, alpha])
+    levels = (planes * ((2**form.bits - 1) / 255)).round()
+    return _png(levels.astype(">u2" if form.bits == 16 else "u1", order="C"), profile)
+
+
+def _png(pixels: np.ndarray, icc_profile: bytes | None) -> bytes:
+    """Pillow writes no colours of 16 bits, and OpenCV neither grey with alpha nor a profile."""
+    height, width, channels = pixels.shape
+    colour_type = {1: 0, 2: 4, 3: 2, 4: 6}[channels]
+    rows = pixels.view("uint8").reshape(height, -1)
+    # PNG's filter 2 stores each row as its difference from the one above.
+    filtered = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, 2, axis=1)
+    chunks = [b"IHDR" + struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, colour_type)]
+    if icc_profile:
+        chunks.append(b"iCCP" + b"ICC profile\0\0" + zlib.compress(icc_profile))
+    chunks += [b"IDAT" + zlib.compress(filtered.tobytes(), 3), b"IEND"]
+    framed = (struct.pack(">I", len(x) - 4) + x + struct.pack(">I", zlib.crc32(x)) for x in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
 _FLO_HEADER = struct.Struct("<4sii")  # A tag, the width and the height.
