@@ -190,7 +190,7 @@ def form_of(path: Location, max_pixels: int) -> PictureForm:
 
 
 def _alpha(path: Location, image: ImageFile, bits: int) -> np.ndarray | None:
-    if bits == 8 and ("A" in image.getbands() or "transparency" in image.info):
+    if bits == 8 and image.has_transparency_data:
         return np.asarray(ImageOps.exif_transpose(image).convert("RGBA"), "float32")[..., 3]
     if "A" not in image.getbands():
         return None
