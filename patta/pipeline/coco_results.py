@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .inputs import Sample
 from .journal import Row
-from .labels.coco import Coco, Entry
+from .labels import Coco, Entry
 from .result import Task
 from .tasks import check_options
 
@@ -18,17 +18,12 @@ class CocoResults:
 
     def __init__(self, path: Path, task: Task, samples: Sequence[Sample]) -> None:
         check_options(type(task), ["coco"])
-        coco = Coco(path, task.class_names, task.has_classes)
-        self.task, self.categories = task, coco.categories
-        self.ids = {sample.name: coco.image_id(sample) for sample in samples}
-        if not self.categories:
-            raise ValueError(f"{path} has no categories, whose ids the results need.")
-        for name in (name for name, key in self.ids.items() if key is None):
-            raise ValueError(f"No file_name in {path} is that of the image {name}.")
+        self.task, self.coco = task, Coco(path, task)
+        self.ids = self.coco.image_ids(samples)
 
     def entries(self, rows: Iterable[Row]) -> Iterator[Entry]:
         """A class that the file has no category for is left out."""
         for name, own in itertools.groupby(rows, lambda row: str(row["file"])):
             for entry in self.task.coco_entries(list(own)):
-                if (category := self.categories.get(entry["category_id"])) is not None:
+                if (category := self.coco.category_id(entry["category_id"])) is not None:
                     yield {"image_id": self.ids[name], **entry, "category_id": category}

@@ -10,6 +10,7 @@ import numpy as np
 from .feed import Item, batches
 from .inputs import Sample, Truth
 from .job import Job
+from .labels import Labels
 from .ranks import Ranks
 from .reporting import Reporter
 from .scenes import windows
@@ -23,17 +24,26 @@ class Labelled:
 
     job: Job
     chunks: Sequence[Sequence[Sample]]
-    class_names: Sequence[str]
+    labels: Labels
     reporter: Reporter
     ranks: Ranks
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        return self.labels.class_names
+
+    @property
+    def unlisted(self) -> int:
+        """How many images are left out, as the annotation file does not list them."""
+        return self.labels.unlisted
 
     def _load(self, sample: Sample) -> Item:
         job, is_map = self.job, self.job.task.kind.is_map  # Objects are not scored by window.
         item = job.feed.load(sample, job.tile_rows if is_map else None)
         if item.scene and is_map:
-            target = windows.target(job.task, item, item.scene)
+            target = windows.target(self.labels, item, item.scene)
         else:
-            target = job.task.target(sample, item.route, job.feed.reader.max_pixels)
+            target = self.labels.target(sample, item.route, job.feed.reader.max_pixels)
         if target is None:
             raise ValueError(f"It has no label for the task {self.job.task.name}.")
         return item._replace(target=target)

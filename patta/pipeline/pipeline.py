@@ -32,12 +32,13 @@ from .images import InMemory, Location
 from .inputs import Locations, Sample, as_paths
 from .job import Job
 from .labelled import Labelled
+from .labels import find as find_labels
 from .options import MAX_PIXELS, OVERLAP, option
 from .preprocessing import Centre, Numbers
 from .ranks import Ranks
 from .reader import Reader
 from .reporting import OnError, Reporter
-from .result import Labelling, Result
+from .result import Result
 from .scenes.scene_results import ready
 from .tasks import check_options
 
@@ -290,11 +291,11 @@ class Pipeline:
         paths = as_paths(images)
         _, samples = inputs.find(paths, self._root)
         count = partial(self._job.count_classes, samples)
-        given = Labelling(samples, paths, None if labels is None else Path(labels), count)
-        samples, names = self._job.task.labelled(given)
+        path = None if labels is None else Path(labels)
+        found = find_labels(self._job.task, samples, paths, path, count)
         ranks = ranks or Ranks()
-        chunks = ranks.share(samples, self._job.feed.batch_size)
-        return Labelled(self._job, chunks, names, reporter or Reporter(), ranks)
+        chunks = ranks.share(found.samples, self._job.feed.batch_size)
+        return Labelled(self._job, chunks, found, reporter or Reporter(), ranks)
 
     def with_wrapper(self, wrapper: TTAWrapper) -> Pipeline:
         """A copy that runs another wrapper of the same model, such as a tuned one."""

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Callable, ClassVar, Generic, NamedTuple, Optional, TypeVar, cast
+from typing import Any, ClassVar, Generic, Optional, TypeVar, cast
 
 import numpy as np
 
@@ -19,9 +17,8 @@ from ..views.routes import Route
 from ..wrappers import TTAWrapper, plan_of
 from .feed import Item
 from .images import Location, as_npy, encode, write_image
-from .inputs import Sample, Truth
 from .journal import Row
-from .labels.coco import Entry
+from .labels import Entry
 from .options import option
 from .preprocessing import Normalize
 
@@ -105,15 +102,6 @@ def magnified(plane: np.ndarray, like: np.ndarray) -> np.ndarray:
     """At the size of a map that a model has made several times as large."""
     factor = like.shape[-1] // plane.shape[-1]
     return plane.repeat(factor, -2).repeat(factor, -1) if factor > 1 else plane
-
-
-class Labelling(NamedTuple):
-    """What a task may need to give images their labels."""
-
-    samples: list[Sample]
-    inputs: Sequence[Path]
-    labels: Path | None
-    count_classes: Callable[[], int | None]  # It runs the model.
 
 
 @dataclass(frozen=True)
@@ -207,18 +195,6 @@ class Task(Generic[OwnBound]):
     def coco_entries(self, rows: list[Any]) -> list[Entry]:
         """One image's rows in COCO's format of results, with classes in place of categories."""
         raise NotImplementedError
-
-    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        """The samples with their labels, and the classes' names."""
-        raise ValueError(f"No labels can be read for the task {self.name}.")
-
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> Truth | None:
-        """A sample's label in the terms of the wrapper's result, or None if it has no such."""
-        raise NotImplementedError
-
-    def raster_of(self, sample: Sample) -> str | None:
-        """The path of a sample's label, if that can be read by window."""
-        return None
 
     def decide(self, x: np.ndarray, classes: Classes) -> np.ndarray:
         if not classes.independent and classes.threshold != 0.5:

@@ -5,11 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
-from typing import Any, Callable
+from typing import Any
+
+import cv2
+import numpy as np
 
 from ...support.documents import from_json
 from ..inputs import Sample, Truth
 from ..options import option
+from .base import Labels, Task
+from .objects import BoxLabels, InstanceLabels, PointLabels
 
 Entry = dict[str, Any]  # An annotation or a result. Those from a file are not checked yet.
 
@@ -17,10 +22,11 @@ Entry = dict[str, Any]  # An annotation or a result. Those from a file are not c
 class Coco:
     """A category's class is its place among the model's `names`, or else in the file."""
 
-    def __init__(self, path: Path | None, names: Sequence[str], has_classes: bool = True) -> None:
+    def __init__(self, path: Path | None, task: Task) -> None:
         if path is None:
             raise ValueError(f"Give a COCO annotation file as {option('labels')}.")
-        self.path = path
+        self.path, self.task = path, task
+        names, has_classes = task.class_names, task.has_classes
         with self._reading():
             self.content = from_json(path.read_bytes())
             self._ids = {
@@ -54,18 +60,30 @@ class Coco:
             )
         return self.names.index(name)
 
-    def image_id(self, sample: Sample) -> int | str | None:
+    def _image_id(self, sample: Sample) -> int | str | None:
         """That of the longest `file_name` in which the sample's path ends."""
         parts = PurePath(sample.path).parts
         return next(
             (self._ids[parts[i:]] for i in range(len(parts)) if parts[i:] in self._ids), None
         )
 
-    def labelled(
-        self, samples: Sequence[Sample], convert: Callable[[list[Entry]], Truth]
-    ) -> tuple[list[Sample], Sequence[str]]:
-        """`convert` makes a label of one image's annotations. The classes' names come second."""
-        ids = list(map(self.image_id, samples))
+    def image_ids(self, samples: Sequence[Sample]) -> dict[str, int | str]:
+        """The id of each sample by its name, for results. All of them must be listed."""
+        if not self.categories:
+            raise ValueError(f"{self.path} has no categories, whose ids the results need.")
+        ids = {}
+        for sample in samples:
+            if (key := self._image_id(sample)) is None:
+                raise ValueError(f"No file_name in {self.path} is that of the image {sample.name}.")
+            ids[sample.name] = key
+        return ids
+
+    def category_id(self, label: int) -> int | str | None:
+        """That of one of the model's classes, or None if the file has no category for it."""
+        return self.categories.get(label)
+
+    def labels(self, samples: Sequence[Sample]) -> Labels:
+        ids = list(map(self._image_id, samples))
         if all(key is None for key in ids):
             raise ValueError(
                 f"No file_name in {self.path} is one of the images, such as {samples[0].name}."
@@ -74,5 +92,46 @@ class Coco:
             objects: dict[object, list[Entry]] = {x["id"]: [] for x in self.content["images"]}
             for entry in self.content["annotations"]:
                 objects[entry["image_id"]].append(entry)
-            labels = [None if key is None else convert(objects[key]) for key in ids]
-        return [sample._replace(label=x) for sample, x in zip(samples, labels)], self.names
+            labels = [None if key is None else self._label(objects[key]) for key in ids]
+        labelled = [sample._replace(label=x) for sample, x in zip(samples, labels)]
+        return LABELS[self.task.name](self.task, labelled, self.names)
+
+    def _label(self, entries: list[Entry]) -> Truth:
+        if not self.task.has_classes:
+            people = [entry["keypoints"] for entry in entries if not entry.get("iscrowd")]
+            return np.array([np.reshape(points, (-1, 3)) for points in people], "float64")
+        classes = [self.classes[entry["category_id"]] for entry in entries]
+        crowd = [bool(entry.get("iscrowd")) for entry in entries]
+        if self.task.name == "instances":
+            return classes, [entry["segmentation"] for entry in entries], crowd
+        if self.task.name == "rotated":
+            corners = np.reshape([_rotated_corners(entry) for entry in entries], (-1, 8))
+            crowd = [bool(x.get("iscrowd") or int(x.get("difficult") or 0)) for x in entries]
+        else:
+            corners = np.reshape([_corners(entry) for entry in entries], (-1, 4))
+        return np.column_stack([classes, corners, crowd]).astype("float64")
+
+
+LABELS: dict[str, type[Labels]] = {
+    "detect": BoxLabels,
+    "rotated": BoxLabels,
+    "instances": InstanceLabels,
+    "keypoints": PointLabels,
+    "pose": PointLabels,
+}
+
+
+def _corners(entry: Entry) -> list[float]:
+    x, y, width, height = entry["bbox"]
+    return [x, y, x + width, y + height]
+
+
+def _rotated_corners(entry: Entry) -> list[float]:
+    """A polygon with more than four corners stands for the smallest box around it."""
+    polygons = entry["segmentation"]
+    if not isinstance(polygons, list) or not polygons:
+        raise ValueError(f"the annotation {entry.get('id')} has no polygon as segmentation.")
+    points = np.hstack(polygons).reshape(-1, 2)
+    if len(points) != 4:
+        points = cv2.boxPoints(cv2.minAreaRect(points.astype("float32")))
+    return points.ravel().tolist()

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...wrappers import plan_of
 from ..feed import Feed, Item
-from ..labels import files
+from ..labels import Labels, with_margin
 from ..preprocessing import Margin
 from ..rasters import Box, Raster
 from ..reporting import Advance
@@ -39,20 +39,20 @@ def _spans(starts: Sequence[int], tile: int, side: int) -> list[Span]:
     return spans
 
 
-def target(task: Task, item: Item, scene: Scene) -> Any:
+def target(labels: Labels, item: Item, scene: Scene) -> Any:
     """A scene's target without its no-data or, if it is read by window, what reads the targets."""
-    read = _reader(task, item, scene)
+    read = _reader(labels, item, scene)
     if read is None or item.is_windowed:
         return read
     whole = read(scene.whole)
     return whole if item.valid is None else _hidden(whole, ~item.valid, item)
 
 
-def _reader(task: Task, item: Item, scene: Scene) -> Targets | None:
+def _reader(labels: Labels, item: Item, scene: Scene) -> Targets | None:
     """Masks in TIFFs are read by window, and other targets whole."""
-    if path := task.raster_of(item.sample):
+    if path := labels.raster_of(item.sample):
         return _of_raster(path, scene, item)
-    whole: Any = task.target(item.sample, item.route, scene.max_pixels)
+    whole: Any = labels.target(item.sample, item.route, scene.max_pixels)
     if whole is None or not item.is_windowed:
         return None if whole is None else lambda box: whole
     factor = whole.shape[-1] // scene.size[1]
@@ -77,7 +77,7 @@ def _of_raster(path: str, scene: Scene, item: Item) -> Targets:
         target, missing = (
             x[0] if len(x) == 1 else x for x in (np.where(missing, 0, planes), missing)
         )
-        return _hidden(files.with_margin(target, item.route), missing, item)
+        return _hidden(with_margin(target, item.route), missing, item)
 
     return read
 

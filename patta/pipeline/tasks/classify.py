@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from ... import arrays
 from ...kinds.label import BoundLabel, Label
-from ...views.routes import Route
 from ...wrappers import plan_of
 from ..drawing import Canvas
 from ..feed import Item
-from ..inputs import Sample
 from ..journal import Row
-from ..labels import files
 from ..options import option
-from ..result import OF_CLASSES, Labelling, Result, Task, Values, rounded
+from ..result import OF_CLASSES, Result, Task, Values, rounded
 
 
 class Classify(Task[BoundLabel]):
@@ -79,19 +75,6 @@ class Classify(Task[BoundLabel]):
             canvas.line(label, place, self.caption(label, score))
         return canvas.pixels()
 
-    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        if given.labels:
-            raise ValueError(
-                f"Leave out {option('labels')}: classes come from subfolders or a list."
-            )
-        count = given.count_classes()
-        return files.with_classes(given.samples, given.inputs, self.class_names, count)
-
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> int | np.ndarray | None:
-        if isinstance(sample.label, tuple):  # As an array, a row of 0 and 1 is never taken for ids.
-            return np.array(sample.label)
-        return sample.label if isinstance(sample.label, int) else None
-
 
 class Score(Classify):
     """Numbers that stand for themselves, such as a rating. No class is chosen."""
@@ -109,9 +92,6 @@ class Score(Classify):
         if result.std is None:
             return rows
         return [{**row, "std": rounded(std)} for row, std in zip(rows, result.std.ravel())]
-
-    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        raise ValueError("Plain scores have no classes to compare with labels.")
 
 
 def _flat(x: np.ndarray) -> np.ndarray:

@@ -10,15 +10,12 @@ import numpy as np
 from ...kinds.boxes import Boxes
 from ...kinds.detections import BoundDetections, Detections
 from ...models.programs import Program
-from ...views.routes import Route
 from ..drawing import Canvas
 from ..feed import Item
-from ..inputs import Sample, Truth
 from ..journal import Row
-from ..labels.coco import Coco, Entry
+from ..labels import Entry
 from ..options import option
-from ..preprocessing import origin_of
-from ..result import Labelling, Result, Task, Values, rounded
+from ..result import Result, Task, Values, rounded
 from ..toolkits.paddledetection import EXTRA_INPUTS
 
 DRAWN_SCORE = 0.5
@@ -82,25 +79,3 @@ class Detect(Task[BoundDetections[Any]]):
         for label, score, *corners in result.value[self.is_drawn(result)].tolist():
             canvas.box(int(label), corners, self.caption(int(label), score))
         return canvas.pixels()
-
-    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        coco = Coco(given.labels, self.class_names)
-        return coco.labelled(given.samples, lambda entries: self.label(entries, coco.classes))
-
-    def label(self, entries: list[Entry], classes: dict[Any, int]) -> Truth:
-        """Rows of the class, the corners, and 1 for what is neither right nor wrong."""
-        rows = [[classes[e["category_id"]], *self.corners(e), self.is_unscored(e)] for e in entries]
-        return np.array(rows, "float64").reshape(len(entries), len(self.columns) + 2)
-
-    def corners(self, entry: Entry) -> list[float]:
-        x, y, width, height = entry["bbox"]
-        return [x, y, x + width, y + height]
-
-    def is_unscored(self, entry: Entry) -> bool:
-        return bool(entry.get("iscrowd"))
-
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> Truth | None:
-        """The wrapper divides by `scale_factor`, so only a border moves its boxes."""
-        if not isinstance(sample.label, np.ndarray):
-            return None
-        return sample.label - [0, *np.resize(origin_of(route)[::-1], len(self.columns)), 0]

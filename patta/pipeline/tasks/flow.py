@@ -14,7 +14,7 @@ from .maps import MapTask
 
 class Flow(MapTask):
     name, kind_type = "flow", Vectors
-    folder, suffix, label_suffixes = "flow", ".flo", (".flo", ".npy")
+    folder, suffix = "flow", ".flo"
 
     @classmethod
     def check_outputs(cls, program: Program, kind: Vectors) -> None:
@@ -34,7 +34,3 @@ class Flow(MapTask):
 
     def draw(self, result: Result) -> np.ndarray:
         return drawing.directions(self._vectors(result))
-
-    def read_target(self, path: str, max_pixels: int) -> np.ndarray:
-        is_flo = path.lower().endswith(".flo")
-        return images.read_flo(path) if is_flo else images.read_npy(path)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ...kinds.image import Image
 from ...kinds.maps import BoundMap
 from .. import drawing, images
 from ..feed import Item
-from ..images import MODES, SUFFIXES, encode, read_image
+from ..images import MODES, encode
 from ..options import option
 from ..preprocessing import Normalize
 from ..result import Result, Values
@@ -22,7 +21,7 @@ class PictureTask(MapTask):
     """A map that is saved as a picture, in which `value_range` runs from black to white."""
 
     kind_type, options = Image, ("tile", "value_range")
-    suffix, label_suffixes = ".png", SUFFIXES
+    suffix = ".png"
 
     def pixels(self, result: Result) -> np.ndarray:
         """`[H, W, C]` bytes."""
@@ -36,11 +35,6 @@ class PictureTask(MapTask):
 
     def content(self, result: Result) -> bytes:
         return encode(self.pixels(result), self.suffix)
-
-    def read_target(self, path: str, max_pixels: int, channels: int = 1) -> np.ndarray:
-        low, high = self.kind.value_range or (0, 255)
-        pixels = read_image(path, max_pixels, channels).astype("float32")
-        return np.moveaxis(pixels, -1, 0) * ((high - low) / 255) + low
 
 
 class Matte(PictureTask):
@@ -85,21 +79,12 @@ class Restore(PictureTask):
     def draw(self, result: Result) -> np.ndarray:
         return drawing.as_rgb(self.pixels(result))
 
-    def read_target(self, path: str, max_pixels: int, channels: int = 1) -> np.ndarray:
-        return self._in_order(super().read_target(path, max_pixels, self.channels))
-
-    def check_size(self, target: Sequence[int], image: Sequence[int]) -> None:
-        """A model may magnify."""
-        if target[0] % image[0] or target[0] * image[1] != target[1] * image[0]:
-            raise ValueError(f"Its size is {image}, but its target's, {target}, is no multiple.")
-
 
 class Depth(MapTask):
     """Any quantity, which is saved as it is."""
 
     name, kind_type = "depth", Image
     folder, suffix = "depth", ".npy"
-    label_suffixes: ClassVar[tuple[str, ...]] = (".npy",)
 
     @classmethod
     def kind_defaults(cls, normalize: Normalize) -> dict[str, object]:
@@ -110,6 +95,3 @@ class Depth(MapTask):
 
     def draw(self, result: Result) -> np.ndarray:
         return drawing.heat(result.value if result.value.ndim == 2 else result.value[0])
-
-    def read_target(self, path: str, max_pixels: int) -> np.ndarray:
-        return images.read_npy(path)

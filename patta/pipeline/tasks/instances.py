@@ -11,12 +11,10 @@ from ...kinds.detections import Detections
 from ...kinds.instances import Instances
 from ...merging import runs
 from ...models.programs import Program
-from ...views.routes import Route
 from .. import drawing
 from ..feed import Item
-from ..inputs import Sample, Truth
 from ..journal import Row
-from ..labels.coco import Entry
+from ..labels import Entry
 from ..result import Result
 from .detect import Detect
 
@@ -54,13 +52,3 @@ class DetectInstances(Detect):
         assert result.objects is not None
         drawn = result.objects.select(self.is_drawn(result))
         return drawing.with_patches(result.image, list(drawn.patches()))
-
-    def label(self, entries: list[Entry], classes: dict[Any, int]) -> Truth:
-        labels = [classes[entry["category_id"]] for entry in entries]
-        return labels, [e["segmentation"] for e in entries], list(map(self.is_unscored, entries))
-
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> Truth | None:
-        if not isinstance(sample.label, tuple):
-            return None
-        labels, shapes, crowd = sample.label
-        return labels, [runs.of_segmentation(shape, route.trail[0]) for shape in shapes], crowd

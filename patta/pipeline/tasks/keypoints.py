@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,11 +11,10 @@ from ...kinds.kind import Output
 from ...views.routes import Route
 from ..drawing import Canvas
 from ..feed import Item
-from ..inputs import Sample
 from ..journal import Row
-from ..labels.coco import Coco, Entry
+from ..labels import Entry
 from ..preprocessing import scale_of
-from ..result import Labelling, Result, Task, Values, rounded
+from ..result import Result, Task, Values, rounded
 
 
 class Locate(Task[BoundKeypoints]):
@@ -58,27 +56,3 @@ class Locate(Task[BoundKeypoints]):
         for index, (x, y) in enumerate(result.value.tolist()):
             canvas.point(index, x, y)
         return canvas.pixels()
-
-    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        coco = Coco(given.labels, self.class_names, self.has_classes)
-        return coco.labelled(given.samples, _points)
-
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
-        if not isinstance(sample.label, np.ndarray):
-            return None
-        if len(sample.label) != 1:
-            raise ValueError(
-                f"It has {len(sample.label)} sets of keypoints, but the model gives one."
-            )
-        return self.in_models_terms(sample.label[0], route)
-
-    def in_models_terms(self, points: np.ndarray, route: Route) -> np.ndarray:
-        half = 0.5 if self.kind.pixel_centers else 0
-        offset = half / scale_of(route)[::-1] - half
-        return (points - [*offset, 0]) / [*self._unit(route), 1]
-
-
-def _points(entries: list[Entry]) -> np.ndarray:
-    """`[N, K, 3]` of x, y and visibility."""
-    people = [entry["keypoints"] for entry in entries if not entry.get("iscrowd")]
-    return np.array([np.reshape(points, (-1, 3)) for points in people], "float64")

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ...kinds.maps import BoundMap
-from ...views.routes import Route
 from ..feed import Item
-from ..inputs import Sample
 from ..journal import Row
-from ..labels import files
-from ..result import Labelling, Result, Task, Values, rounded
+from ..result import Result, Task, Values, rounded
 
 
 class MapTask(Task[BoundMap[Any]]):
     options: ClassVar[tuple[str, ...]] = ("tile",)
     folder: ClassVar[str]
     suffix: ClassVar[str]  # Of the files that it writes.
-    label_suffixes: ClassVar[tuple[str, ...]]
 
     def read(self, x: np.ndarray, bound: BoundMap[Any], item: Item) -> Values:
         return x[0, 0] if x.shape[1] == 1 else x[0], None
@@ -43,22 +38,4 @@ class MapTask(Task[BoundMap[Any]]):
         return [{"result": path}]
 
     def content(self, result: Result) -> bytes:
-        raise NotImplementedError
-
-    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        return files.with_files(given.samples, given.labels, self.label_suffixes, "target"), ()
-
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
-        if not isinstance(sample.label, str):
-            return None
-        target = self.read_target(sample.label, max_pixels)
-        self.check_size(target.shape[-2:], route.trail[0])
-        return files.with_margin(target, route)
-
-    def check_size(self, target: Sequence[int], image: Sequence[int]) -> None:
-        if target != image:
-            raise ValueError(f"Its size is {image}, but its target's is {target}.")
-
-    def read_target(self, path: str, max_pixels: int) -> np.ndarray:
-        """`[C, H, W]` or `[H, W]`, in the terms of the model's output."""
         raise NotImplementedError

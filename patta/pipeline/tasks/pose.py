@@ -7,7 +7,6 @@ import numpy as np
 from ...engine.outcomes import Outcome
 from ...kinds.heatmap import Heatmap, peak_of
 from ...merging.scores import require_numbers
-from ...views.routes import Route
 from ..feed import Item
 from ..result import Result
 from .keypoints import Locate
@@ -23,7 +22,3 @@ class Pose(Locate):
         ys, xs = item.route.undo_points(tuple((cells * item.route.trail[-1] / maps.shape[1:]).T))
         path = item.sample.path or None
         return Result(np.stack([xs, ys], 1), maps.max((1, 2)), item.image, path, self)
-
-    def in_models_terms(self, points: np.ndarray, route: Route) -> np.ndarray:
-        forth = np.linalg.inv(route.undo_matrix())
-        return np.c_[points[:, :2] @ forth[:2, :2].T + forth[:2, 2], points[:, 2]]

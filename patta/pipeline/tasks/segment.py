@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ... import arrays
@@ -11,13 +9,11 @@ from ...kinds.mask import BoundMask, Mask
 from ...merging import runs
 from ...merging.patches import Patch
 from ...views.routes import Route
-from .. import drawing, rasters
+from .. import drawing
 from ..feed import Item
 from ..images import encode
-from ..inputs import Sample
 from ..journal import Row
-from ..labels import files
-from ..result import OF_CLASSES, Labelling, Result, Task, Values
+from ..result import OF_CLASSES, Result, Task, Values
 
 
 class Segment(Task[BoundMask]):
@@ -78,18 +74,6 @@ class Segment(Task[BoundMask]):
             masks[f"uncertainty/{stem}.png"] = drawing.doubt(entropy)
         rows = self.rows(result) if self.rle else rows
         return rows, {path: encode(x, ".png") for path, x in masks.items()}
-
-    def labelled(self, given: Labelling) -> tuple[list[Sample], Sequence[str]]:
-        return files.with_masks(given.samples, given.labels, self.class_names), self.class_names
-
-    def raster_of(self, sample: Sample) -> str | None:
-        label = sample.label
-        return label if isinstance(label, str) and rasters.inspect(label) else None
-
-    def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
-        if not isinstance(sample.label, (str, tuple)):
-            return None
-        return files.with_margin(files.read_masks(sample.label, route.trail[0], max_pixels), route)
 
 
 def _compact(ids: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Gives each image its label: from its list, its class folder or a folder of targets."""
+"""Labels that are a file for each image: masks, pictures, depth and flow."""
 
 from __future__ import annotations
 
@@ -11,13 +11,60 @@ import numpy as np
 
 from ...arrays.sizes import Size
 from ...views.routes import Route
+from .. import images, rasters
 from ..images import SUFFIXES, read_mask
-from ..inputs import Sample, Truth, is_hidden, walk
+from ..inputs import Sample, Truth, walk
 from ..options import option
 from ..preprocessing import Margin, scale_of
+from .base import Labels
 
 # A JPEG among masks is an image beside its mask.
 _MASK_SUFFIXES = tuple(suffix for suffix in SUFFIXES if suffix not in (".jpg", ".jpeg"))
+TARGET_SUFFIXES = {
+    "restore": SUFFIXES,
+    "matte": SUFFIXES,
+    "depth": (".npy",),
+    "flow": (".flo", ".npy"),
+}
+
+
+class MaskLabels(Labels):
+    def raster_of(self, sample: Sample) -> str | None:
+        label = sample.label
+        return label if isinstance(label, str) and rasters.inspect(label) else None
+
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
+        if not isinstance(sample.label, (str, tuple)):
+            return None
+        return with_margin(read_masks(sample.label, route.trail[0], max_pixels), route)
+
+
+class MapLabels(Labels):
+    def target(self, sample: Sample, route: Route, max_pixels: int) -> np.ndarray | None:
+        if not isinstance(sample.label, str):
+            return None
+        target = self._read(sample.label, max_pixels)
+        size, image = target.shape[-2:], route.trail[0]
+        if self.task.name == "restore":
+            if size[0] % image[0] or size[0] * image[1] != size[1] * image[0]:
+                raise ValueError(f"Its size is {image}, but its target's, {size}, is no multiple.")
+        elif size != image:
+            raise ValueError(f"Its size is {image}, but its target's is {size}.")
+        return with_margin(target, route)
+
+    def _read(self, path: str, max_pixels: int) -> np.ndarray:
+        """`[C, H, W]` or `[H, W]`, in the terms of the model's output."""
+        task = self.task
+        if task.name == "flow" and path.lower().endswith(".flo"):
+            return images.read_flo(path)
+        if task.name in ("flow", "depth"):
+            return images.read_npy(path)
+        channels = task.channels if task.name == "restore" else 1
+        pixels = images.read_image(path, max_pixels, channels).astype("float32")
+        if task.bgr and channels > 2:
+            pixels = pixels[..., [2, 1, 0, *range(3, channels)]]
+        low, high = task.kind.value_range or (0, 255)
+        return np.moveaxis(pixels, -1, 0) * ((high - low) / 255) + low
 
 
 def with_files(
@@ -108,45 +155,3 @@ def with_margin(target: np.ndarray, route: Route) -> np.ndarray:
     margins = [(0, 0)] * (target.ndim - 2) + [(0, by) for by in padded - size]
     is_margin = np.pad(np.zeros(target.shape, bool), margins, constant_values=True)
     return np.ma.masked_array(np.pad(target, margins), is_margin)
-
-
-def with_classes(
-    samples: Sequence[Sample], inputs: Sequence[Path], names: Sequence[str], count: int | None
-) -> tuple[list[Sample], Sequence[str]]:
-    """The labelled samples and the classes' names. `count` is the model's number of classes."""
-    folders = [
-        folder
-        for given in inputs
-        if given.is_dir()
-        for folder in Path(os.path.abspath(given)).iterdir()
-        if folder.is_dir() and not is_hidden(folder.name)
-    ]
-    if not folders:
-        if not any(isinstance(sample.label, (int, tuple)) for sample in samples):
-            raise ValueError(
-                "Give the classes: a folder with a subfolder for each class, or a list of "
-                "`image class_id` lines."
-            )
-        return list(samples), names
-    order = _class_order(sorted({folder.name for folder in folders}), names, count)
-    ids = {path: order.index(folder.name) for folder in folders for path in walk(str(folder))}
-    return [s._replace(label=ids.get(s.path, s.label)) for s in samples], names or order
-
-
-def _class_order(folders: list[str], names: Sequence[str], count: int | None) -> Sequence[str]:
-    """The folders' names by class id: as the model names its classes, or else sorted."""
-    strangers = [folder for folder in folders if folder not in names]
-    if not strangers:
-        return names
-    count = count or len(names) or len(folders)
-    if len(strangers) < len(folders):
-        problem = f"The folder {strangers[0]!r} is not among the model's class names"
-    elif len(folders) != count:
-        problem = f"There are {len(folders)} class folders, but the model has {count} classes"
-    elif all(map(str.isdecimal, folders)) and folders != sorted(folders, key=int):
-        problem = "The class folders sort differently as numbers and as text"
-    else:
-        return folders
-    raise ValueError(
-        f"{problem}. List the folders' names in the model's order in {option('class_names')}."
-    )
