@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Callable
 
 from .policies.policy import Compose, OneOf, Views
+from .support import checks
+from .support.text import numbers, size
 from .transforms import (
     DepthFlip,
     FiveCrops,
@@ -82,3 +85,44 @@ def candidate_transform(crop_height: int | None = None, crop_width: int | None =
     centred = Compose([OneOf([Zoom([0.875, 1.15]), blur]), Views([centre])])
     whole = Compose([Scale([0.75, 1.125, 1.25], "linear")])
     return Compose([HorizontalFlip(), Views([*centred, *corners, *whole])])
+
+
+_FIXED: dict[str, Callable[[], Views]] = {
+    "none": lambda: Compose([]),
+    "hflip": hflip_transform,
+    "vflip": vflip_transform,
+    "flip": flip_transform,
+    "flip3d": flip3d_transform,
+    "d4": d4_transform,
+}
+_CROPPING: dict[str, Callable[..., Views]] = {
+    "five_crop": five_crop_transform,
+    "ten_crop": ten_crop_transform,
+    "wide_crop": wide_crop_transform,
+    "candidate": candidate_transform,
+}
+
+
+def from_text(text: str, crop: Sequence[int] = ()) -> Views:
+    """The policy that some aliases name. A plus sign gives every combination of its two sides.
+
+    >>> len(from_text("hflip+multiscale:0.75,1,1.25")), len(from_text("ten_crop:224x160"))
+    (6, 10)
+
+    `crop` is the (height, width) of the crops for which the text names none.
+    """
+    parts = [_alias(part.strip(), crop) for part in text.split("+")]
+    return parts[0] if len(parts) == 1 else Compose(parts)
+
+
+def _alias(text: str, crop: Sequence[int]) -> Views:
+    name, _, argument = text.partition(":")
+    known = [*_FIXED, *_CROPPING, "multiscale"]
+    name = checks.choice("alias", name.removesuffix("_transform"), known)
+    if name == "multiscale":
+        return multiscale_transform(numbers(name, argument or "0.75,1,1.25"), "linear")
+    if name in _CROPPING:
+        return _CROPPING[name](*(size(name, argument) if argument else crop))
+    if argument:
+        raise ValueError(f"The alias {name} takes no value, but was given {argument!r}.")
+    return _FIXED[name]()

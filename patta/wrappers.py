@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
+from . import aliases
 from .arrays import Nested
 from .arrays.compat import paddle
 from .engine.early_exit import DEFAULT_THRESHOLD
@@ -23,7 +24,7 @@ from .merging.scores import Activation, Threshold, check_activation
 from .models.calls import DATA_FORMATS, Images
 from .models.interface import Adapter, ArrayLayer, Model, ModelLike, Native, adapt
 from .models.layers import layers_of
-from .policies.policy import PolicyLike, as_policy
+from .policies.policy import PolicyLike, Views, as_policy
 from .support import checks
 
 _OF_THE_KIND = {
@@ -48,7 +49,8 @@ class TTAWrapper(Native):
 
     Args:
         model: A Layer, a function, a `paddle.Model`, or such as `load_model` returns.
-        transforms: A policy, a transform, or a list of those to compose.
+        transforms: A policy, a transform, a list of those to compose, or aliases as text, such as
+            "hflip+multiscale".
         outputs: One kind, a list of kinds by position or a dict of kinds by key. The result has
             the same structure.
         merge_mode: "mean", "gmean", "sum", "max", "min", "tsharpen", "vote" or a function of the
@@ -86,18 +88,18 @@ class TTAWrapper(Native):
         self.max_batch, self.differentiable = max_batch, differentiable
         self._adopt(transforms, weights, early_exit)
 
-    def __setattr__(self, name: str, value: object) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:
         if name in _OF_THE_KIND and type(self).__module__ == __name__:
             raise AttributeError(
                 f"{name} belongs to the wrapper's kind, so setting it here would change nothing. "
                 "Make a new wrapper, or set wrapper.outputs."
             )
-        super().__setattr__(name, value)
+        super().__setattr__(name, _policy_of(value) if name == "transforms" else value)
 
     def _adopt(
         self, transforms: PolicyLike, weights: Iterable[float] | None, early_exit: bool | float
     ) -> None:
-        self.transforms, self.early_exit = as_policy(transforms), early_exit
+        self.transforms, self.early_exit = _policy_of(transforms), early_exit
         self.weights = None if weights is None else check_weights(weights, [])
         self.tuning: Any = None  # How the views were judged, if `tune` chose them.
         self._notes = Notes()
@@ -129,6 +131,10 @@ class TTAWrapper(Native):
     def _interface(self) -> Model:
         has_own_code = type(self).forward is not TTAWrapper.forward
         return Adapter(self, takes_markers=True) if has_own_code else plan_of(self)
+
+
+def _policy_of(transforms: PolicyLike) -> Views:
+    return aliases.from_text(transforms) if isinstance(transforms, str) else as_policy(transforms)
 
 
 def plan_of(wrapper: TTAWrapper) -> Plan:

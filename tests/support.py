@@ -5,6 +5,8 @@ import numpy as np
 import paddle
 from paddle import nn
 
+import patta as tta
+
 PADDLE_3 = not paddle.__version__.startswith("2.")
 
 
@@ -60,6 +62,30 @@ def centroid(x):
     rows, columns = np.indices(x.shape[-2:]) + 0.5
     mass = x.sum((-2, -1)) + 1e-9
     return np.stack([(x * at).sum((-2, -1)) / mass for at in (columns, rows)], -1).astype("float32")
+
+
+def blobs(height, width, *boxes):
+    x = np.zeros((1, 2, height, width), "float32")
+    for label, x1, y1, x2, y2 in boxes:
+        x[0, label, y1:y2, x1:x2] = 1
+    return x
+
+
+def blob_detector(images):
+    """Boxes around the bright blobs; the channel is the class."""
+    return [
+        np.reshape(
+            [
+                (label, 0.9, x, y, x + w, y + h)
+                for label, plane in enumerate(image)
+                for x, y, w, h, _ in cv2.connectedComponentsWithStats(
+                    (plane > 0.5).astype("uint8")
+                )[2][1:]
+            ],
+            (-1, 6),
+        )
+        for image in np.asarray(images)
+    ]
 
 
 class Recorder:
@@ -120,3 +146,17 @@ def eager(layer, *inputs):
     layer.eval()
     with paddle.no_grad():
         return layer(*map(paddle.to_tensor, inputs))
+
+
+class EndingIn(nn.Layer):
+    def __init__(self, net, end):
+        super().__init__()
+        self.net, self.end = net, end
+
+    def forward(self, x):
+        return self.end(self.net(x))
+
+
+def load_ending_in(folder, net, end, backend="auto"):
+    """A saved model of `end(net(x))`."""
+    return tta.load_model(save(EndingIn(net, end), folder / "model"), backend)

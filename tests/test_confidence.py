@@ -1,9 +1,10 @@
 import numpy as np
 import paddle
 import pytest
-from support import Recorder, Replay, close, noise, softmax
+from support import Recorder, Replay, SegNet, close, eager, load_ending_in, noise, softmax
 
 import patta as tta
+from patta.wrappers import plan_of
 
 FOUR_VIEWS = tta.Add([1, 2, 3])
 
@@ -95,3 +96,42 @@ def test_early_exit_starts_with_the_centre_crop():
     )
     result = wrapper.predict(x)
     assert (result.value.tolist(), result.views_used.tolist()) == ([[0, 54]], [1])
+
+
+@pytest.mark.parametrize("mode", ["mean", "max", "sum"])
+@pytest.mark.parametrize("given", ["logits", "probabilities", "activation"])
+@pytest.mark.parametrize(("kind", "shape"), [(tta.Label, (40, 2)), (tta.Mask, (1, 2, 6, 7))])
+def test_two_channels_take_a_threshold_on_the_second(kind, shape, given, mode):
+    logits = noise(4, *shape) * 4 - 2
+    views = logits if given == "logits" else softmax(logits, 2)
+    kind = kind(mode, threshold=0.45, activation="softmax" if given == "activation" else None)
+    wrapper = tta.TTAWrapper(Replay(*(logits if kind.activation else views)), FOUR_VIEWS, kind)
+    (outcome,) = plan_of(wrapper).outcomes(noise(shape[0], 1, 6, 7))
+    merged = views.max(0) if mode == "max" else views.mean(0)
+    p = softmax(merged) if given == "logits" else merged / merged.sum(1, keepdims=True)
+    assert ((p[:, 1] > 0.45) != (p[:, 1] > 0.5)).any()
+    close(outcome.bound.classes.decide(outcome.mean), p[:, 1:] > 0.45)
+
+
+def test_a_saved_argmax_of_two_channels_follows_the_threshold(tmp_path):
+    net, x = SegNet(2), noise(1, 3, 8, 8)
+    model = load_ending_in(tmp_path, net, lambda y: y.argmax(1), "jit")
+    p = softmax(eager(net, x).numpy())[:, 1]
+    threshold = float(np.median(p))
+    close(tta.SegmentationTTAWrapper(model, "none", threshold=threshold)(x), p > threshold)
+
+
+def test_early_exit_measures_the_lead_from_a_threshold():
+    p = np.float32([[0.12, 0.88], [0.95, 0.05]])
+    options = {"threshold": 0.9, "early_exit": True}
+    wrapper = tta.ClassificationTTAWrapper(lambda x: x[:, :, 0, 0], "hflip", **options)
+    assert wrapper.predict(p[..., None, None]).views_used.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("count", "threshold", "message"), [(3, 0.3, "no meaning"), (2, [0.3, 0.4], "one threshold")]
+)
+def test_other_exclusive_classes_refuse_a_threshold(count, threshold, message):
+    model = Replay(noise(1, count))
+    with pytest.raises(ValueError, match=message):
+        tta.ClassificationTTAWrapper(model, "none", "vote", threshold=threshold)(noise(1, 1, 2, 2))

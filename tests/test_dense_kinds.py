@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from paddle import nn
+from policy_support import GEOMETRY, ODD, naive_policies, naive_views
 from support import Replay, centroid, close, identity, noise, positional, smooth
-from test_properties import GEOMETRY, ODD, naive_policies, naive_views
 
 import patta as tta
 from patta.base import Bound, Output, Undone

@@ -1,39 +1,14 @@
-import cv2
 import numpy as np
 import paddle
 import pytest
 from ensemble_boxes import nms, weighted_boxes_fusion
-from support import close, noise, save
+from support import blob_detector, blobs, close, noise, save
 
 import patta as tta
 from patta import DetectionTTAWrapper as Detect
 from patta.merging import fusion
 
 FLIP, D4 = tta.aliases.hflip_transform(), tta.aliases.d4_transform()
-
-
-def scene(height, width, *boxes):
-    x = np.zeros((1, 2, height, width), "float32")
-    for label, x1, y1, x2, y2 in boxes:
-        x[0, label, y1:y2, x1:x2] = 1
-    return x
-
-
-def detector(images):
-    """Boxes around the bright blobs; the channel is the class."""
-    return [
-        np.reshape(
-            [
-                (label, 0.9, x, y, x + w, y + h)
-                for label, plane in enumerate(image)
-                for x, y, w, h, _ in cv2.connectedComponentsWithStats(
-                    (plane > 0.5).astype("uint8")
-                )[2][1:]
-            ],
-            (-1, 6),
-        )
-        for image in np.asarray(images)
-    ]
 
 
 def same_boxes(found, expected, atol=1e-4):
@@ -53,7 +28,7 @@ def replay(*views):
 
 def test_a_turned_box_comes_back():
     *_, turn = tta.Compose([tta.Rotate90([90])])
-    (found,) = detector(turn.augment_image(scene(4, 6, (0, 1, 0, 3, 2))))
+    (found,) = blob_detector(turn.augment_image(blobs(4, 6, (0, 1, 0, 3, 2))))
     close(found[:, 2:], [[0, 3, 2, 5]])
     close(turn.deaugment([found], tta.Boxes())[0][:, 2:], [[1, 0, 3, 2]])
 
@@ -72,9 +47,9 @@ def test_a_turned_box_comes_back():
 )
 def test_every_object_comes_back_once_with_its_score(policy, mode):
     boxes = [(0, 2, 2, 10, 8), (1, 4, 2, 12, 8), (0, 16, 12, 30, 22), (1, 36, 24, 56, 38)]
-    x = np.concatenate([scene(40, 60, *boxes), scene(40, 60)])
-    found, nothing = Detect(detector, policy, mode, pad_to_multiple=8, max_batch=4)(x)
-    same_boxes(found, detector(x)[0])
+    x = np.concatenate([blobs(40, 60, *boxes), blobs(40, 60)])
+    found, nothing = Detect(blob_detector, policy, mode, pad_to_multiple=8, max_batch=4)(x)
+    same_boxes(found, blob_detector(x)[0])
     assert nothing.shape == (0, 6)
 
 
@@ -113,7 +88,7 @@ def test_on_objects_that_stand_apart_fusion_equals_ensemble_boxes(mode, oracle, 
 
 def paddle_detector(image, im_shape, scale_factor):
     """Like PaddleDetection, it clips to `im_shape` and answers in the original image's pixels."""
-    found = detector(image)
+    found = blob_detector(image)
     for rows, shape, factor in zip(found, np.asarray(im_shape), np.asarray(scale_factor)):
         rows[:, 2:] = np.minimum(rows[:, 2:], np.tile(shape[::-1], 2)) / np.tile(factor[::-1], 2)
     found = [rows if len(rows) else np.float32([[-1, 0, 0, 0, 0, 0]]) for rows in found]
@@ -128,7 +103,7 @@ def test_paddle_detections_inputs_stay_true(style, tiled):
     def dict_detector(inputs):
         return dict(zip(["bbox", "bbox_num"], paddle_detector(**inputs)))
 
-    x = np.concatenate([scene(20, 40, (1, 24, 4, 32, 12)), scene(20, 40)])
+    x = np.concatenate([blobs(20, 40, (1, 24, 4, 32, 12)), blobs(20, 40)])
     extras = {
         "im_shape": np.float32([[16, 36], [20, 40]]),
         "scale_factor": np.float32([[2, 4], [1, 1]]),
@@ -146,24 +121,24 @@ def test_paddle_detections_inputs_stay_true(style, tiled):
 
 
 def test_an_object_in_two_tiles_is_one_box():
-    x = scene(8, 12, (0, 5, 2, 7, 4))
-    close(tta.Tiled(detector, 8, 4, outputs=tta.Boxes())(x)[0], [[0, 0.9, 5, 2, 7, 4]])
+    x = blobs(8, 12, (0, 5, 2, 7, 4))
+    close(tta.Tiled(blob_detector, 8, 4, outputs=tta.Boxes())(x)[0], [[0, 0.9, 5, 2, 7, 4]])
 
 
 @pytest.mark.parametrize("size", [(70, 90), (20, 25)])
 def test_objects_cut_by_tiles_are_whole(size):
-    x = scene(
+    x = blobs(
         70, 90, (0, 2, 3, 80, 9), (1, 20, 14, 50, 60), (0, 28, 28, 35, 35), (0, 84, 60, 90, 70)
     )
     x = x[..., : size[0], : size[1]]
-    same_boxes(Detect(tta.Tiled(detector, 32, 8), FLIP)(x)[0], detector(x)[0])
+    same_boxes(Detect(tta.Tiled(blob_detector, 32, 8), FLIP)(x)[0], blob_detector(x)[0])
 
 
 def test_boxes_beside_other_outputs_with_sided_classes():
-    x = scene(8, 12, (0, 1, 2, 4, 4))
+    x = blobs(8, 12, (0, 1, 2, 4, 4))
     kinds = {"boxes": tta.Boxes(flip_pairs=[(0, 1)]), "mask": tta.Mask()}
     result = tta.TTAWrapper(
-        lambda x: {"boxes": detector(x), "mask": x}, FLIP, kinds, weights=[0, 1]
+        lambda x: {"boxes": blob_detector(x), "mask": x}, FLIP, kinds, weights=[0, 1]
     )(x)
     close(result["boxes"][0], [[1, 0.9, 1, 2, 4, 4]])
     close(result["mask"], x)
@@ -175,7 +150,7 @@ def test_what_boxes_refuse():
         (tta.Rotate([9]), "Rotate90"),
     ]:
         with pytest.raises(ValueError, match=remedy):
-            Detect(detector, transform)
+            Detect(blob_detector, transform)
     with pytest.raises(ValueError, match=r"score in 0\.\.1"):
         Detect(replay([1, 2, 5, 6, 0.9, 0]), FLIP)(noise(1, 1, 8, 8))
     with pytest.raises(ValueError, match="each of the 2 images"):

@@ -8,17 +8,18 @@ from paddle import nn
 from support import (
     Recorder,
     SegNet,
+    blob_detector,
+    blobs,
     close,
     eager,
     identity,
+    load_ending_in,
     noise,
     positional,
     resized,
     save,
     softmax,
 )
-from test_detection import detector, scene
-from test_scores import loaded
 
 import patta as tta
 from patta import SegmentationTTAWrapper as Segment
@@ -86,15 +87,17 @@ def test_only_a_finer_later_member_costs_more_passes(strides, passes):
 
 
 def test_detectors_are_fused_in_a_wrapper_and_in_tiles():
-    x = scene(20, 40, (1, 14, 4, 22, 12))
-    ensemble = tta.Ensemble([detector, lambda x: [[]] * len(x)], weights=[2, 1])
+    x = blobs(20, 40, (1, 14, 4, 22, 12))
+    ensemble = tta.Ensemble([blob_detector, lambda x: [[]] * len(x)], weights=[2, 1])
     for model in (ensemble, tta.Tiled(ensemble, 20, 10)):
         close(tta.DetectionTTAWrapper(model, FLIP)(x)[0], [[1, 0.6, 14, 4, 22, 12]])
 
 
 def test_saved_members_are_merged_before_their_argmax_and_exported(tmp_path):
     nets, x = [SegNet(), SegNet()], noise(1, 3, 10, 14) * 8 - 4
-    members = [loaded(tmp_path / str(i), net, lambda y: y.argmax(1)) for i, net in enumerate(nets)]
+    members = [
+        load_ending_in(tmp_path / str(i), net, lambda y: y.argmax(1)) for i, net in enumerate(nets)
+    ]
     scores = Segment(tta.Ensemble(nets), FLIP)(x)
     wrapper = Segment(tta.Ensemble(members), FLIP)
     close(wrapper(x), scores.argmax(1))
@@ -107,7 +110,7 @@ def test_saved_members_are_merged_before_their_argmax_and_exported(tmp_path):
 
 def test_probabilities_are_not_averaged_with_logits(tmp_path):
     net, x = SegNet(), noise(1, 3, 8, 8)
-    soft = loaded(tmp_path, copy.deepcopy(net), lambda y: nn.functional.softmax(y, 1))
+    soft = load_ending_in(tmp_path, copy.deepcopy(net), lambda y: nn.functional.softmax(y, 1))
     ensemble = tta.Ensemble([soft, tta.load_model(save(net, tmp_path / "logits"))])
     with pytest.raises(ValueError, match="end in logits and softmax"):
         Segment(ensemble, FLIP)(x)

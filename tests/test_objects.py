@@ -8,8 +8,8 @@ import pytest
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
+from policy_support import GEOMETRY, ODD
 from support import centroid, close, noise, resized
-from test_properties import GEOMETRY, ODD
 
 import patta as tta
 from patta.merging import polygons

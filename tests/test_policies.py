@@ -68,3 +68,31 @@ def test_a_huge_policy_is_refused_but_can_be_drawn_from():
     with pytest.raises(ValueError, match="10,000"):
         tta.RandomViews(parts, 10**12)
     assert len(tta.RandomViews(parts, 3)) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "policy"),
+    [
+        ("none", tta.Compose([])),
+        ("hflip", tta.Compose([tta.HorizontalFlip()])),
+        ("five_crop:10x12", tta.Compose([tta.FiveCrops(10, 12)])),
+        ("vflip + multiscale:1/2", tta.Compose([tta.VerticalFlip(), tta.Scale([0.5], "linear")])),
+    ],
+)
+def test_a_wrapper_takes_aliases_as_text(text, policy):
+    x, wrapper = noise(1, 2, 14, 18), tta.SegmentationTTAWrapper(positional, text)
+    expected = tta.SegmentationTTAWrapper(positional, policy)(x)
+    other = wrapper.with_views("d4")
+    close(wrapper(x), expected)
+    assert len(other.transforms) == 8
+    other.transforms = text
+    close(other(x), expected)
+
+
+def test_text_takes_a_default_crop_and_names_a_misspelt_alias():
+    def shape(text):
+        return next(iter(tta.aliases.from_text(text, (4, 6)))).augment_image(noise(9, 9)).shape
+
+    assert [list(shape(text)) for text in ("ten_crop", "ten_crop:5")] == [[4, 6], [5, 5]]
+    with pytest.raises(ValueError, match="Did you mean 'hflip'"):
+        tta.ClassificationTTAWrapper(positional, "hflp")

@@ -29,8 +29,8 @@ def margins(mean: Array, classes: Classes) -> np.ndarray:
         raise ValueError("early_exit needs scores, but the model returns class ids.")
     classes.require_choice(mean)
     p = arrays.to_numpy(classes.probabilities(mean))
-    if classes.independent:
-        cut = classes.thresholds(p)
+    if classes.independent or classes.shifts_choice:
+        p, cut = (p, classes.thresholds(p)) if classes.independent else classes.second_class(p)
         lead = np.abs(p - cut) / np.maximum(np.where(p > cut, 1 - cut, cut), 1e-9)
     else:
         top_two = np.partition(p, -2, axis=-1)

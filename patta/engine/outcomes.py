@@ -9,9 +9,7 @@ import numpy as np
 from .. import arrays
 from ..arrays import Array
 from ..kinds.kind import Bound, Output, Value
-from ..merging.scores import require_numbers
 from ..models.interface import Ended
-from ..models.loaded import class_ids
 
 
 class Outcome(NamedTuple):
@@ -52,8 +50,5 @@ class Outcome(NamedTuple):
 
     def returned(self, like: Array) -> Value:
         """In the form that the model itself returns, on the device of `like`."""
-        value, ending = self.bound.finish(self.value), self.bound.ending
-        if ending and ending.argmax:
-            require_numbers(value)
-            value = class_ids(value, ending.argmax)
+        value = self.bound.returned(self.value)
         return self.bound.for_graph(value) if arrays.tracing() else arrays.tensor(value, like)

@@ -244,6 +244,10 @@ class Bound(Generic[Kind]):
         """A merged value in the layout that the model uses."""
         return x
 
+    def returned(self, x: Value) -> Value:
+        """A merged value as the model itself would return it."""
+        return self.finish(x)
+
     def for_graph(self, x: Array) -> Array:
         """A finished value, as the last step of an exported graph."""
         return x

@@ -11,10 +11,18 @@ from .. import arrays
 from ..arrays import Array
 from ..merging.confidence import Spread
 from ..merging.merge import MODES, Merge
-from ..merging.scores import Activation, Classes, Threshold, check_activation, check_threshold
+from ..merging.scores import (
+    Activation,
+    Classes,
+    Threshold,
+    check_activation,
+    check_threshold,
+    require_numbers,
+)
 from ..models.endings import Ending
 from ..models.interface import Ended
 from ..models.last_operators import Last
+from ..models.loaded import class_ids
 from .kind import Answer, Bound, Context, Output, select
 
 _FEW_SCORES = 100  # So many logits may all lie in 0..1 by chance.
@@ -120,6 +128,15 @@ class BoundScores(Bound[Kind]):
         return Ending(
             self.classes.applied, first.class_axis, first.argmax if all_give_ids else None
         )
+
+    def returned(self, x: Array) -> Array:
+        """A saved model's argmax is taken of the merged scores."""
+        argmax = self.ending.argmax if self.ending else None
+        if argmax is None:
+            return self.finish(x)
+        require_numbers(x)
+        scores = self.classes.votes(x) if self.classes.shifts_choice else x
+        return class_ids(self.finish(scores), argmax)
 
     def for_graph(self, x: Array) -> Array:
         """A last sigmoid tells whoever loads the graph that its classes are independent."""

@@ -59,6 +59,8 @@ class Classes:
     applied: str | None = field(default=None, init=False)
     # The greatest distance of independent scores from 0.5.
     _reach: Array = field(default=None, init=False)
+    # Whether a view's two scores were logits. None until a threshold on them makes that matter.
+    _saw_logits: bool | None = field(default=None, init=False)
 
     @property
     def independent(self) -> bool:
@@ -69,6 +71,11 @@ class Classes:
     def is_choice(self) -> bool:
         """Whether the scores are of classes at all. A single channel may hold any quantity."""
         return not self.independent or self._reach is None or self._reach.item() < 0.5 + _ROUNDING
+
+    @property
+    def shifts_choice(self) -> bool:
+        """Whether a threshold, and not the larger score, chooses among exclusive classes."""
+        return not self.independent and self.threshold != 0.5
 
     def activate(self, x: Array, ends_in: str | None = None) -> Array:
         """One view's scores, from a model that may already end in an activation."""
@@ -94,6 +101,8 @@ class Classes:
             self._reach = arrays.fold("maximum", self._reach, reach)
             if self.multi_label:
                 self.require_choice(x)
+        elif self.shifts_choice and not (self.applied or arrays.tracing()):
+            self._saw_logits = self._saw_logits or bool(self._are_logits(x).any())
 
     def _softmax(self, x: Array) -> Array:
         if x.shape[self.axis] == 1:
@@ -103,17 +112,19 @@ class Classes:
             )
         return self._distributions(x)
 
-    def _distributions(self, x: Array) -> Array:
+    def _are_logits(self, x: Array) -> Array:
         """An image's scores are logits, unless each row is not negative and adds up to 1."""
-        xp, within = arrays.library(x), tuple(range(1, x.ndim)) or 0
-        if arrays.on_host(x) and (x.min(within, initial=0) < 0).all():
+        within = tuple(range(1, x.ndim)) or 0
+        is_off = arrays.library(x).abs(arrays.total(x, self.axis) - 1) > _ROUNDING
+        return sum(arrays.total(fault.astype("float32"), within) for fault in (is_off, x < 0)) > 0
+
+    def _distributions(self, x: Array) -> Array:
+        """The softmax of each image whose scores are logits, and the others' scores as they are."""
+        if arrays.on_host(x) and (x.min(tuple(range(1, x.ndim)) or 0, initial=0) < 0).all():
             return arrays.softmax(x, self.axis)
-        is_off = xp.abs(arrays.total(x, self.axis) - 1) > _ROUNDING
-        faults = sum(arrays.total(fault.astype("float32"), within) for fault in (is_off, x < 0))
-        is_logits = faults > 0
-        return arrays.where(is_logits, arrays.softmax(x, self.axis), 0) + arrays.where(
-            xp.logical_not(is_logits), x, 0
-        )
+        are_logits = self._are_logits(x)
+        kept = arrays.where(arrays.library(x).logical_not(are_logits), x, 0)
+        return kept + arrays.where(are_logits, arrays.softmax(x, self.axis), 0)
 
     def probabilities(self, x: Array) -> Array:
         return x if self.applied or self.independent else self._distributions(x)
@@ -138,14 +149,34 @@ class Classes:
             )
         return arrays.along(arrays.constant(np.ravel(self.threshold), x), self.axis, x.ndim)
 
+    def second_class(self, x: Array) -> tuple[Array, float]:
+        """The probability of the second of two exclusive classes, and its threshold."""
+        if x.shape[self.axis] > 2:
+            raise ValueError(
+                "The model's classes exclude each other, so threshold= (--threshold) has no "
+                "meaning. If they do not, say so with multi_label= (--multi-label)."
+            )
+        if isinstance(self.threshold, Sequence):
+            raise ValueError(
+                "Two classes that exclude each other take one threshold, on the second one's "
+                f"probability, not {list(self.threshold)}."
+            )
+        # A merge such as "max" or "sum" leaves probabilities that no longer add up to 1.
+        p = x if self._saw_logits is False else self.probabilities(x)
+        second = arrays.take(p, np.array([1]), self.axis)
+        return second / arrays.total(p, self.axis).clip(min=1e-30), self.threshold
+
     def decide(self, x: Array) -> Array:
-        """Whether each independent class is there, or else the best class's id on the same axis."""
+        """Whether each independent class is there, or else the chosen class's id on that axis."""
         require_numbers(x)
         return self.decide_checked(x)
 
     def decide_checked(self, x: Array) -> Array:
         """The same for scores that are known to hold no NaN."""
         self._require_probabilities()
+        if self.shifts_choice:
+            probability, threshold = self.second_class(x)
+            return (probability > threshold).astype("int64")
         return x > self.thresholds(x) if self.independent else arrays.argmax(x, self.axis)
 
     def votes(self, x: Array) -> Array:

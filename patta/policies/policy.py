@@ -56,7 +56,7 @@ class Views:
 
 
 Part = Union[BaseTransform, Views]
-PolicyLike = Union[Part, Iterable[Part], Iterable[Transformer]]
+PolicyLike = Union[Part, Iterable[Part], Iterable[Transformer], str]  # Text names aliases.
 
 
 class Compose(Views):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -18,8 +19,12 @@ def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(path)
-    except BaseException:
+    except BaseException as error:
         draft.unlink(missing_ok=True)
+        # A failed write names no file, or only the draft, which the user has never heard of.
+        if isinstance(error, OSError) and error.filename in (None, draft, str(draft)):
+            cause = error.strerror or str(error)
+            raise OSError(error.errno or errno.EIO, cause, str(path)) from error
         raise
 
 
