@@ -6,6 +6,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = runpy.run_path(str(HERE / "patta/support/version.py"))["__version__"]
 
+PADDLE = ">=2.6.2,!=3.0.*"  # 3.0 gives wrong gradients, and cannot run a .pdmodel.
 OPENCV = "opencv-python-headless>=4.6"
 # Where OpenVINO has no wheel, models run on Paddle Inference.
 OPENVINO = (
@@ -44,8 +45,8 @@ setup(
     extras_require={
         # Paddle imports setuptools without declaring it. OpenCV is here, not above, as the Paddle
         # toolkits install other builds of it, which this one would overwrite.
-        "cpu": ["paddlepaddle>=2.6.2", "setuptools", OPENCV, OPENVINO],
-        "gpu": ["paddlepaddle-gpu>=2.6.2", "setuptools", OPENCV],
+        "cpu": [f"paddlepaddle{PADDLE}", "setuptools", OPENCV, OPENVINO],
+        "gpu": [f"paddlepaddle-gpu{PADDLE}", "setuptools", OPENCV],
         "geo": ["affine", "rasterio>=1.4"],
         "test": [
             "nibabel",
