@@ -1,4 +1,6 @@
-"""What `reopen` reads from the end of a saved graph, and the scores that it uncovers."""
+"""What is read from a saved graph: how its outputs end, and where its input has the channels."""
+
+from dataclasses import replace
 
 import numpy as np
 import paddle
@@ -8,8 +10,9 @@ from paddle.nn import functional as F
 from support import SegNet, close, eager, noise, save
 
 import patta as tta
-from patta.models.endings import Argmax, Ending, reopen
+from patta.models.endings import Argmax, Ending, without_argmax
 from patta.models.files import SavedModel
+from patta.models.interface import adapt
 
 LAST = [0, 2, 3, 1]
 
@@ -20,6 +23,16 @@ CASES = {
     "sigmoid": (F.sigmoid, Ending("sigmoid", 1), None),
     "scaled sigmoid": (lambda y: F.sigmoid(y) * 255, Ending(None, 1), None),
     "softmax along rows": (lambda y: F.softmax(y, -1), Ending(None, 1), None),
+    "complement": (lambda y: 1 - F.sigmoid(y), Ending("sigmoid", 1), None),
+    "flat sigmoid": (lambda y: F.sigmoid(y).flatten(1), Ending("sigmoid"), None),
+    "pooled softmax": (
+        lambda y: F.softmax(y.mean([2, 3], keepdim=True), 1).flatten(1),
+        Ending("softmax", 1),
+        None,
+    ),
+    "cropped softmax": (lambda y: F.softmax(y, 1)[:, :, 1:], Ending("softmax", 1), None),
+    "some of a softmax": (lambda y: F.softmax(y, 1)[:, 1:], Ending(None, 1), None),
+    "flat softmax": (lambda y: F.softmax(y, 1).flatten(1), Ending(), None),
     "one plane": (lambda y: F.sigmoid(y[:, :1]).squeeze(1), Ending("sigmoid"), None),
     "classifier": (lambda y: F.softmax(y.mean([2, 3])), Ending("softmax", 1), None),
     "transposed": (lambda y: (y * y).exp().transpose(LAST), Ending(None, 3), None),
@@ -68,6 +81,11 @@ def saved_as(tmp_path):
     return lambda layer, *shapes: SavedModel.read(save(layer, tmp_path / "model", *shapes))
 
 
+def reopen(saved):
+    program, endings = without_argmax(saved.program)
+    return replace(saved, program=program), [x._replace(is_linear=False) for x in endings]
+
+
 def test_each_output_has_its_ending_and_gives_its_scores(saved_as):
     heads, expected, scores = zip(*CASES.values())
     layer, x = Headed(heads), noise(2, 3, 10, 14)
@@ -88,7 +106,7 @@ def test_an_argmax_is_dropped_unless_another_output_needs_it(saved_as):
         return ids, ids + 1
 
     alone, _ = reopen(saved_as(Headed([lambda y: y.argmax(1)])))
-    assert not {"1.argmax", "arg_max"} & alone.program.operators
+    assert "argmax" not in alone.program.graph.names
     layer, x = Headed([both]), noise(1, 3, 6, 8)
     logits = eager(layer.net, x).numpy()
     scores, renumbered = reopen(saved_as(layer))[0].jit_layer()(paddle.to_tensor(x))
@@ -100,5 +118,70 @@ def test_a_model_without_an_argmax_is_left_as_it_is(saved_as):
     layer = nn.Sequential(nn.Conv2D(3, 2, 1, data_format="NHWC"), nn.Sigmoid())
     saved = saved_as(layer, [None, None, None, 3])
     opened, endings = reopen(saved)
-    assert opened is saved
+    assert opened.content == saved.content
     assert endings == [Ending("sigmoid", 3)]
+
+
+AFTER_A_SIGMOID = [
+    lambda p: p.flatten(1),
+    lambda p: p.reshape([0, -1]),
+    lambda p: p.flatten(1)[:, 1:],
+    lambda p: p.flatten(1).chunk(2, 1)[1],
+    lambda p: p.mean([2, 3]),
+    lambda p: F.max_pool2d(p, 2).flatten(1).flip(1),
+    lambda p: 1 - p.flatten(1),
+]
+
+
+def test_a_sigmoid_is_applied_once_whatever_rearranges_it(tmp_path):
+    heads = [lambda y, then=then: then(F.sigmoid(y - 2)) for then in AFTER_A_SIGMOID]
+    net, x = Headed([*heads, lambda y: y.flatten(1) - 2]), noise(2, 3, 4, 4)
+    *expected, logits = eager(net, x)
+    prefix = save(net, tmp_path / "model", [None, 3, 4, 4])
+    models = tta.load_model(prefix), paddle.jit.load(str(prefix)), tta.accelerate(net), net
+    for model in models:
+        wrapper = tta.TTAWrapper(model, [], [tta.Label()] * (len(heads) + 1), activation="sigmoid")
+        for found, right in zip(wrapper(x), [*expected, F.sigmoid(logits)]):
+            close(found, right)
+
+
+class Stem(nn.Layer):
+    def __init__(self, before, data_format):
+        super().__init__()
+        self.before, self.conv = before, nn.Conv2D(6, 2, 1, data_format=data_format)
+
+    def forward(self, x):
+        return self.conv(self.before(x))
+
+
+FIRST = [0, 3, 1, 2]
+
+# For each name: what comes before the convolution, its format, the input's sides, and the answer.
+STEMS = {
+    "NHWC": (lambda x: x, "NHWC", [256, 128, 6], True),
+    "normalised": (lambda x: (x / 255 - x.mean()).transpose(FIRST), "NCHW", [256, 128, 6], True),
+    "padded": (lambda x: F.pad(x.transpose(FIRST), [1] * 4, "reflect"), "NCHW", [6, 6, 6], True),
+    "NCHW": (lambda x: paddle.ones([1]) - x, "NCHW", [6, 6, 6], False),
+    "NCHW into NHWC": (lambda x: x.transpose(LAST), "NHWC", [6, 4, 3], False),
+    "joined": (lambda x: paddle.concat([x.tanh(), x], 3), "NHWC", [8, 8, 3], True),
+    "reshaped": (lambda x: x.reshape([0, 6, 4, 4]), "NCHW", [4, 4, 6], None),
+}
+
+
+@pytest.mark.parametrize("name", STEMS)
+def test_the_layout_is_read_from_the_first_convolution(tmp_path, name):
+    before, data_format, sides, is_last = STEMS[name]
+    prefix = save(Stem(before, data_format), tmp_path / "model", [None, *sides])
+    for model in (tta.load_model(prefix, check_shape=False), paddle.jit.load(str(prefix))):
+        assert adapt(model).input_specs[0].channels_last is is_last
+
+
+def test_a_wrapper_with_the_other_layout_is_refused(tmp_path):
+    net, x = Stem(lambda x: x, "NHWC"), noise(1, 6, 6, 6)
+    model = tta.load_model(save(net, tmp_path / "model", [None, 6, 6, 6]), "jit")
+    with pytest.raises(ValueError, match="data_format"):
+        tta.SegmentationTTAWrapper(model, tta.HorizontalFlip())(x)
+    wrapper = tta.SegmentationTTAWrapper(model, tta.HorizontalFlip(), data_format="NHWC")
+    close(wrapper(x), eager(net, x))
+    with pytest.raises(ValueError, match="Zoom"):
+        model(paddle.ones([1, 8, 8, 6]))

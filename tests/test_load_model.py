@@ -1,5 +1,7 @@
 import copy
 import pickle
+import re
+import runpy
 import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import paddle
 import pytest
+from packaging.requirements import Requirement
 from paddle import nn
 from support import PADDLE_3, Classifier, SegNet, close, eager, noise, save
 
@@ -16,6 +19,7 @@ from patta.models.backends import settings
 
 D4, FLIP = tta.aliases.d4_transform(), tta.aliases.hflip_transform()
 PROGRAM = "model.json" if PADDLE_3 else "model.pdmodel"
+PADDLE_2_MODEL = Path(__file__).parent / "data/paddle2"
 both_backends = pytest.mark.parametrize("backend", ["auto", "jit"])
 pytestmark = pytest.mark.filterwarnings("error:.*slower path")
 
@@ -42,7 +46,7 @@ def test_a_prefix_a_folder_or_a_file(saved, backend, name):
 
 @both_backends
 def test_paddle_2s_format_runs_everywhere(backend):
-    model = tta.load_model(Path(__file__).parent / "data/paddle2", backend)
+    model = tta.load_model(PADDLE_2_MODEL, backend)
     x = paddle.to_tensor(noise(2, 3, 6, 8))
     pooled = nn.functional.avg_pool2d(x, 2).sum(1, keepdim=True) + 1
     close(model(x).numpy(), nn.functional.interpolate(pooled, (6, 8), mode="bilinear"))
@@ -142,6 +146,48 @@ def test_paths_that_are_no_single_model(folder, tmp_path):
     (tmp_path / "net.pdparams").touch()
     with pytest.raises(FileNotFoundError, match=r"paddle\.jit\.save"):
         tta.load_model(tmp_path / "net")
+
+
+@pytest.fixture
+def paddle_1_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("old").mkdir()
+    shutil.copy(PADDLE_2_MODEL / "model.pdmodel", "old/__model__")
+    return Path("old")
+
+
+@pytest.mark.parametrize("name", ["", "__model__", "__params__"])
+def test_paddle_1s_format_is_named_with_the_way_that_works(paddle_1_folder, name):
+    shutil.copy(PADDLE_2_MODEL / "model.pdiparams", paddle_1_folder / "__params__")
+    with pytest.raises(ValueError, match=r"Paddle 1's format\. Rename") as refusal:
+        tta.load_model(paddle_1_folder / name)
+    for old, new in re.findall(r"(__\w+) to (model\.\w+)", str(refusal.value)):
+        (paddle_1_folder / old).rename(paddle_1_folder / new)
+    close(
+        tta.load_model(paddle_1_folder, "jit")(paddle.ones([1, 3, 2, 2])), np.full((1, 1, 2, 2), 4)
+    )
+
+
+def test_paddle_1s_format_with_a_file_for_each_weight(paddle_1_folder):
+    with pytest.raises(ValueError, match=r"Paddle 1's format.*Paddle 2\.6") as refusal:
+        tta.load_model(paddle_1_folder)
+    if PADDLE_3:
+        return
+    for name, value in tta.load_model(PADDLE_2_MODEL).saved.parameters().items():
+        tensor = paddle.to_tensor(value.copy())
+        paddle.save(tensor.get_tensor(), str(paddle_1_folder / name), use_binary_format=True)
+    exec(str(refusal.value).split("\n\n")[1], {"paddle": paddle})
+    close(tta.load_model("joined", "jit")(paddle.ones([1, 3, 2, 2])), np.full((1, 1, 2, 2), 4))
+
+
+def test_paddle_3_0_cannot_be_installed(monkeypatch):
+    declared = {}
+    monkeypatch.setattr("setuptools.setup", declared.update)
+    runpy.run_path(str(Path(__file__).parents[1] / "setup.py"))
+    for extra in ("cpu", "gpu"):
+        wanted = map(Requirement, declared["extras_require"][extra])
+        versions = next(x.specifier for x in wanted if x.name.startswith("paddlepaddle"))
+        assert list(versions.filter(["2.6.1", "2.6.2", "3.0.0", "3.1.1"])) == ["2.6.2", "3.1.1"]
 
 
 @pytest.mark.skipif(PADDLE_3, reason="Paddle 3 reads both formats")

@@ -1,20 +1,17 @@
-"""What a saved graph shows of its outputs."""
+"""What a model's outputs end in: an activation, logits or an argmax. Values alone cannot tell.
+
+One table of rules serves saved graphs, and the operators that a live model's gradients record.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import takewhile
-from typing import NamedTuple
+import re
+from collections.abc import Iterable, Iterator
+from typing import Callable, NamedTuple
 
-from .files import SavedModel
-from .tails import JsonTails, Node, PdmodelTails
+from .graph import CONVOLUTIONS, POOLS, RESHAPES, RESIZES, SELECTIONS, Graph, Operator
+from .programs import Bypass, Program
 
-_RESIZES = ("bilinear_interp", "nearest_interp", "bicubic_interp", "trilinear_interp")
-# These keep each axis in its place, though not the meaning of its values.
-_POINTWISE = (
-    "add", "subtract", "multiply", "divide", "scale", "cast", "clip", "dropout", "relu", "tanh",
-    "log_softmax", "exp", "log", "sqrt", "pow", "abs", "slice", "strided_slice",
-)  # fmt: skip
 _EXACT_FOR_IDS = ("int32", "int64", "float32", "float64")
 
 
@@ -27,105 +24,187 @@ class Argmax(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """One output. None stands for what the graph does not show."""
+    """What is known of one output. None stands for what the operators do not show."""
 
     activation: str | None = None  # "softmax" or "sigmoid", if the scores have been through it.
     class_axis: int | None = None  # Of the scores, counted from 0.
     argmax: Argmax | None = None  # The last step, which was cut off to reach the scores.
+    is_linear: bool = False  # Whether the scores are a linear layer's, and so logits.
 
 
-def reopen(saved: SavedModel) -> tuple[SavedModel, list[Ending]]:
-    """The model with scores in place of each output that ends in an argmax, and every ending."""
-    tails = JsonTails(saved.content) if saved.is_json else PdmodelTails(saved.content)
-    endings = []
-    for fetch in tails.fetches:
-        nodes = list(tails.leading_to(fetch))
-        length = len(list(takewhile(lambda node: node.name != "argmax", nodes))) + 1
-        if argmax := _argmax(nodes[:length]):
-            activation, class_axis, _ = _scores(nodes[length:])
-            class_axis = argmax.axis if class_axis is None else class_axis
-            endings.append(Ending(activation, class_axis, argmax))
-            tails.cut(fetch, nodes[:length])
-        else:
-            endings.append(_scores(nodes))
-    is_cut = any(ending.argmax for ending in endings)
-    return saved.with_program(bytes(tails)) if is_cut else saved, endings
+def endings_of(graph: Graph) -> list[Ending]:
+    """One for each output, as the graph stands. Nothing is known of what follows an argmax."""
+    return [_ending(graph.leading_to(fetch)) for fetch in graph.fetches]
 
 
-def _argmax(tail: list[Node]) -> Argmax | None:
-    """The one argmax that does exactly what the tail does. The tail runs from its last operator."""
-    if not tail or tail[-1].name != "argmax" or tail[-1].options.get("flatten"):
+def recorded_ending(tensor: object) -> Ending:
+    """That of a tensor which was computed with gradients."""
+
+    def operators() -> Iterator[Operator]:
+        node = getattr(tensor, "grad_fn", None)
+        while node is not None:  # Its name is such as "BatchNormGradNode".
+            words = re.findall(r"[A-Z][a-z\d]*", node.name().partition("GradNode")[0])
+            yield Operator("_".join(words).lower())
+            node = next(iter(node.next_functions), None)
+
+    return _ending(operators())
+
+
+def without_argmax(program: Program) -> tuple[Program, list[Ending]]:
+    """The program with scores in place of each output that ends in an argmax, and every ending."""
+    graph, endings = program.graph, endings_of(program.graph)
+    bypasses, bypassed = [], set()
+    for index, fetch in enumerate(graph.fetches):
+        steps = _steps_from_argmax(graph, fetch)
+        if argmax := _as_one_argmax(steps):
+            scores = _ending(graph.leading_to(steps[0]))
+            axis = argmax.axis if scores.class_axis is None else scores.class_axis
+            endings[index] = scores._replace(class_axis=axis, argmax=argmax)
+            # Paddle 2's `jit.load` orders the outputs by these operators, so they have to stay.
+            must_stay = str(fetch.source.key).startswith("save_infer_model/scale_")
+            bypasses.append(Bypass(steps.pop() if must_stay else fetch, steps[0]))
+            bypassed.update(steps)
+    if not bypasses:
+        return program, endings
+    readers = {bypass.reader for bypass in bypasses}
+    unused: set[Operator] = set()
+    for op in sorted(bypassed, key=lambda op: op.position, reverse=True):
+        if set(graph.readers[op.result]) <= readers | unused:
+            unused.add(op)
+    return program.with_bypasses(bypasses, unused), endings
+
+
+def _steps_from_argmax(graph: Graph, fetch: Operator) -> list[Operator]:
+    """The last argmax before an output and the operators after it, in order. Empty if none."""
+    steps: list[Operator] = []
+    for op in graph.leading_to(fetch):
+        steps.append(op)
+        if op.name == "argmax":
+            return steps[::-1]
+    return []
+
+
+def _as_one_argmax(steps: list[Operator]) -> Argmax | None:
+    """The argmax that does exactly what these operators do together."""
+    if not steps or steps[0].attributes.get("flatten"):
         return None
-    first, axes = tail[-1], _axes(tail[-1], tail[-1].source_rank)
-    if not axes or any(node.dtype not in (*_EXACT_FOR_IDS, tail[0].dtype) for node in tail):
+    rank, result = steps[0].source.rank, steps[-1].result
+    axes = steps[0].axes(rank)
+    if not axes or any(op.result.dtype not in (*_EXACT_FOR_IDS, result.dtype) for op in steps):
         return None
-    for node in tail[:-1]:
-        ranks = {node.rank, node.source_rank}
+    for op in steps[1:]:
         toggles_keepdim = (
-            node.name in ("squeeze", "unsqueeze")
-            and ranks == {first.source_rank, first.source_rank - 1}
-            and _axes(node, first.source_rank) == axes
+            op.name in ("squeeze", "unsqueeze")
+            and {op.source.rank, op.result.rank} == {rank, rank - 1}
+            and op.axes(rank) == axes
         )
-        if not (toggles_keepdim or node.name == "cast" or _is_copy(node)):
+        is_copy = op.name == "scale" and _scaled_range(op) == (0, 1)
+        if not (toggles_keepdim or is_copy or op.name in ("assign", "share_data", "cast")):
             return None
-    return Argmax(axes[0], tail[0].rank == first.source_rank, tail[0].dtype)
+    return Argmax(axes[0], result.rank == rank, str(result.dtype))
 
 
-def _scores(nodes: Iterable[Node]) -> Ending:
-    """What is known of the scores, followed from the farthest operator to the last."""
+def _ending(nearest_first: Iterable[Operator]) -> Ending:
+    """Follow the scores through the rules. An operator that has none hides what they were."""
     ending = Ending()
-    for node in reversed(list(nodes)):
-        ending = _after(node, ending)
+    for op in reversed(list(nearest_first)):
+        rule, moved = _RULES.get(op.name), _with_axis_moved(op, ending)
+        ending = rule(op, moved) if rule else Ending(class_axis=moved.class_axis)
     return ending
 
 
-def _after(node: Node, before: Ending) -> Ending:
-    activation, axis, _ = before
-    if _is_copy(node) or (node.name == "cast" and "float" in node.dtype):
-        return before
-    if node.name == "clip" and activation == "sigmoid":  # As in CenterNet, to keep logs finite.
-        return before
-    if node.name == "sigmoid":
-        return Ending("sigmoid", axis)
-    if node.name == "softmax":
-        summed = node.options["axis"] % max(node.rank, 1)
-        return Ending("softmax", summed) if axis in (None, summed) else Ending(None, axis)
-    if node.name == "transpose":
-        order = [source % node.rank for source in node.options["perm"]]
-        moves_channels_last = node.rank > 3 and order == [0, *range(2, node.rank), 1]
-        axis = 1 if axis is None and moves_channels_last else axis
-        return Ending(activation, None if axis is None else order.index(axis))
-    if node.name in ("squeeze", "unsqueeze"):
-        return Ending(activation, _reshaped_axis(node, axis))
-    if node.name in _RESIZES or node.name.removeprefix("depthwise_").startswith("conv"):
-        is_last = node.options.get("data_format", "").endswith("C")
-        return Ending(
-            activation if node.name in _RESIZES else None, node.rank - 1 if is_last else 1
-        )
-    keeps_axes = node.name in _POINTWISE and node.rank == node.source_rank
-    return Ending(None, axis if keeps_axes else None)
+def _with_axis_moved(op: Operator, ending: Ending) -> Ending:
+    """A softmax's probabilities only add up to 1 while all the classes stay on their axis."""
+    axis = 1 if ending.class_axis is None and _moves_channels_last(op) else ending.class_axis
+    if axis is None:
+        return ending
+    moved = op.moved_axis(op.source, axis)
+    is_whole = moved is not None and op.result.shape[moved] in (op.source.shape[axis], -1)
+    if ending.activation == "softmax" and not is_whole:
+        return Ending(class_axis=moved)
+    return ending._replace(class_axis=moved)
 
 
-def _reshaped_axis(node: Node, axis: int | None) -> int | None:
-    """Where a squeeze or an unsqueeze puts an axis, if it keeps it."""
-    longer = max(node.rank, node.source_rank)
-    changed = _axes(node, longer)
-    if axis is None or len(changed) != 1 or abs(node.rank - node.source_rank) != 1:
+def _moves_channels_last(op: Operator) -> bool:
+    rank = op.source.rank
+    order = [axis % rank for axis in op.attributes.get("perm", ())]
+    return rank > 3 and order == [0, *range(2, rank), 1]
+
+
+def _scaled_range(op: Operator) -> tuple[float, float] | None:
+    """What a `scale` makes of 0 and 1. Gradients record no numbers, so there it is a copy."""
+    factor, bias = op.attributes.get("scale", 1), op.attributes.get("bias", 0)
+    if factor is None or bias is None:
         return None
-    kept = [place for place in range(longer) if place not in changed]
-    if node.name == "unsqueeze":
-        return kept[axis]
-    return kept.index(axis) if axis in kept else None
+    shift = bias if op.attributes.get("bias_after_scale", True) else bias * factor
+    return shift, factor + shift
 
 
-def _is_copy(node: Node) -> bool:
-    is_identity = (node.options.get("scale"), node.options.get("bias")) == (1, 0)
-    return node.name in ("assign", "share_data") or (node.name == "scale" and is_identity)
+# A rule gets an operator and its input's ending, whose class axis is already moved to the result.
 
 
-def _axes(node: Node, rank: int) -> list[int]:
-    """The axes that an operator names, counted from 0. Empty if the graph computes them."""
-    given = node.options.get("axis")
-    if given is None or rank == 0:
-        return []
-    return [int(axis) % rank for axis in ([given] if isinstance(given, (int, float)) else given)]
+def _copy(op: Operator, ending: Ending) -> Ending:
+    return ending
+
+
+def _cast(op: Operator, ending: Ending) -> Ending:
+    is_float = op.result.dtype is None or "float" in op.result.dtype
+    return ending if is_float else Ending(class_axis=ending.class_axis)
+
+
+def _resize(op: Operator, ending: Ending) -> Ending:
+    return ending._replace(class_axis=op.channel_axis)
+
+
+def _pool(op: Operator, ending: Ending) -> Ending:
+    """Probabilities stay in 0..1, but need no longer add up to 1."""
+    return ending._replace(activation=None) if ending.activation == "softmax" else ending
+
+
+def _clip(op: Operator, ending: Ending) -> Ending:
+    """CenterNet clips its sigmoid to keep logs finite. Clipped logits may be meant as anything."""
+    return _pool(op, ending)._replace(is_linear=False)
+
+
+def _scale(op: Operator, ending: Ending) -> Ending:
+    ends = _scaled_range(op)
+    if ends == (0, 1):
+        return ending
+    if ends is not None and 0 <= min(ends) <= max(ends) <= 1:  # Such as `1 - p`.
+        return _pool(op, ending)
+    return ending._replace(activation=None)
+
+
+def _add(op: Operator, ending: Ending) -> Ending:
+    return ending._replace(activation=None)
+
+
+def _linear(op: Operator, ending: Ending) -> Ending:
+    axis = op.channel_axis if op.name in CONVOLUTIONS else ending.class_axis
+    return Ending(class_axis=axis, is_linear=True)
+
+
+def _sigmoid(op: Operator, ending: Ending) -> Ending:
+    return Ending("sigmoid", ending.class_axis)
+
+
+def _softmax(op: Operator, ending: Ending) -> Ending:
+    """One along another axis than the classes' gives no class probabilities."""
+    axes = op.axes(op.result.rank)
+    if axes and ending.class_axis in (None, axes[0]):
+        return Ending("softmax", axes[0])
+    return Ending(class_axis=ending.class_axis)
+
+
+_RULES: dict[str, Callable[[Operator, Ending], Ending]] = {
+    **dict.fromkeys(["assign", "share_data", "transpose", *RESHAPES, *SELECTIONS], _copy),
+    **dict.fromkeys(RESIZES, _resize),
+    **dict.fromkeys([*POOLS, "mean", "max", "min", "dropout"], _pool),
+    **dict.fromkeys([*CONVOLUTIONS, "batch_norm", "linear", "linear_v2", "matmul"], _linear),
+    "add": _add,
+    "cast": _cast,
+    "clip": _clip,
+    "scale": _scale,
+    "sigmoid": _sigmoid,
+    "softmax": _softmax,
+}

@@ -10,7 +10,7 @@ import struct
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,7 +18,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from ..arrays import compat
-from . import programs
+from .programs import DTYPES, JsonProgram, PdmodelProgram, Program, proto
 
 PROGRAM_SUFFIXES = (".json", ".pdmodel") if compat.PADDLE_3 else (".pdmodel", ".json")
 WEIGHTS_SUFFIX = ".pdiparams"
@@ -31,8 +31,7 @@ class SavedModel:
     """A checked copy in memory, so that what later happens to the files does not matter."""
 
     path: Path  # Of the program.
-    program: programs.Program = field(repr=False)
-    content: bytes = field(repr=False)
+    program: Program = field(repr=False)
     weights: bytes = field(repr=False)
     notes: bytes = field(default=b"", repr=False)  # Which weights train; only Paddle 2 asks.
 
@@ -44,15 +43,12 @@ class SavedModel:
                 f"{found} is in Paddle 3's format, which Paddle {compat.paddle.__version__} cannot "
                 "read. Upgrade Paddle, or save the model as a .pdmodel."
             )
-        content = found.read_bytes()
-        program = _parse(found, content)
-        return cls(
-            found, program, content, _read_weights(found, program), _read_notes(found, program)
-        )
+        program = _parse(found)
+        return cls(found, program, _read_weights(found, program), _read_notes(found, program))
 
-    def with_program(self, content: bytes) -> SavedModel:
-        """The same weights under an edited program."""
-        return replace(self, content=content, program=_parse(self.path, content))
+    @property
+    def content(self) -> bytes:
+        return self.program.content
 
     @property
     def is_json(self) -> bool:
@@ -64,8 +60,8 @@ class SavedModel:
 
     def jit_layer(self) -> compat.paddle.nn.Layer:
         with self.on_disk() as prefix:
-            if compat.PADDLE_3 and not self.is_json:
-                programs.pdmodel_to_json(self.content, Path(prefix + ".json"))
+            if compat.PADDLE_3 and isinstance(self.program, PdmodelProgram):
+                self.program.write_as_json(Path(prefix + ".json"))
                 Path(prefix + ".pdmodel").unlink()
             if self.notes:
                 Path(prefix + NOTES_SUFFIX).write_bytes(self.notes)
@@ -98,6 +94,7 @@ def find_program(path: str | os.PathLike[str]) -> Path:
         if (program := Path(prefix_of(given) + suffix)).is_file():
             return program
     if not given.is_dir():
+        _refuse_paddle_1(given.parent, given.name)
         is_state = given.suffix == ".pdparams" or Path(f"{given}.pdparams").is_file()
         hint = " A .pdparams file holds weights only: save the Layer with paddle.jit.save."
         raise FileNotFoundError(
@@ -106,12 +103,29 @@ def find_program(path: str | os.PathLike[str]) -> Path:
         )
     prefixes = sorted({prefix_of(file) for file in given.iterdir() if _is_model_file(file)})
     if not prefixes:
+        _refuse_paddle_1(given)
         inner = sorted({str(file.parent) for file in given.glob(f"*/*{WEIGHTS_SUFFIX}")})
         hint = f" Did you mean one of {inner}?" if inner else ""
         raise FileNotFoundError(f"{path} holds no saved model (.json or .pdmodel).{hint}")
     if len(prefixes) > 1:
         raise ValueError(f"The folder {path} holds several models. Name one of {prefixes}.")
     return find_program(prefixes[0] + WEIGHTS_SUFFIX)
+
+
+def _refuse_paddle_1(folder: Path, name: str = "__model__") -> None:
+    """Raise if a folder, or the file in it that was named, is a model in Paddle 1's layout."""
+    files = sorted(file.name for file in folder.glob("*") if file.is_file())
+    if "__model__" not in files or name not in files:
+        return
+    if "__params__" in files:
+        remedy = "Rename __model__ to model.pdmodel, and __params__ to model.pdiparams."
+    else:
+        remedy = (
+            "Its weights must be in one file. Run this under Paddle 2.6, and then load 'joined':"
+            f"\n\nold = paddle.jit.load({str(folder)!r})"
+            "\npaddle.jit.save(old, 'joined/model', old._input_spec())"
+        )
+    raise ValueError(f"{folder} holds a model in Paddle 1's format. {remedy}")
 
 
 def _is_model_file(file: Path) -> bool:
@@ -128,11 +142,11 @@ def is_json_program(file: Path) -> bool:
         return b'"base_code"' in stream.read(256)
 
 
-def _parse(path: Path, content: bytes) -> programs.Program:
+def _parse(path: Path) -> Program:
     damaged = ValueError(f"{path} is cut short, damaged or not a Paddle inference model.")
-    read = programs.read_json if path.suffix == ".json" else programs.read_pdmodel
+    kind = JsonProgram if path.suffix == ".json" else PdmodelProgram
     try:
-        program = read(content)
+        program = kind.read(path.read_bytes())
     except (DecodeError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged from error
     if not program.inputs or not program.output_count:
@@ -140,7 +154,7 @@ def _parse(path: Path, content: bytes) -> programs.Program:
     return program
 
 
-def _read_weights(program_path: Path, program: programs.Program) -> bytes:
+def _read_weights(program_path: Path, program: Program) -> bytes:
     if not program.parameters:
         return b""
     path = program_path.with_suffix(WEIGHTS_SUFFIX)
@@ -165,7 +179,7 @@ class _PlainUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError
 
 
-def _read_notes(program_path: Path, program: programs.Program) -> bytes:
+def _read_notes(program_path: Path, program: Program) -> bytes:
     """Paddle would unpickle any code. It can do without them, so unfit notes are left out."""
     if compat.PADDLE_3:
         return b""
@@ -187,8 +201,8 @@ def _stored_tensors(content: bytes) -> Iterator[np.ndarray]:
     while stream.tell() < len(content):
         for _ in range(unpack("<IQ")[1]):
             stream.seek(unpack("<Q")[0], io.SEEK_CUR)
-        tensor = programs.proto.VarType.TensorDesc.FromString(stream.read(unpack("<Ii")[1]))
-        dtype = programs.DTYPES[tensor.data_type].replace("bfloat", "uint")  # NumPy lacks it.
+        tensor = proto.VarType.TensorDesc.FromString(stream.read(unpack("<Ii")[1]))
+        dtype = DTYPES[tensor.data_type].replace("bfloat", "uint")  # NumPy lacks it.
         entries = np.frombuffer(content, dtype, math.prod(tensor.dims), stream.tell())
         stream.seek(entries.nbytes, io.SEEK_CUR)
         yield entries.reshape(tensor.dims)

@@ -5,22 +5,27 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Callable, NamedTuple, Union
+from weakref import WeakKeyDictionary
 
 from .. import arrays
 from ..arrays import Array, Nested, compat
 from ..arrays.compat import paddle
 from ..views.steps import Step
-from . import last_operators
+from . import programs
 from .calls import Call, PerSample
-from .endings import Ending
+from .endings import Ending, endings_of, recorded_ending
 from .files import SavedModel
+from .last_operators import Last
 from .layers import evaluating, for_weights, layer_of, layers_of
 from .specs import InputSpec, in_order, serve
 
 ModelLike = Union[Callable[..., Nested], "paddle.Model"]  # A Layer, a function or a `paddle.Model`.
+
+# What live models were seen to end in: by the model, and then by its method.
+_recorded: WeakKeyDictionary[object, dict[object, Nested]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,8 @@ def _saved_as(model: object) -> SavedAs:
         return SavedAs(())
     if "saved_as" in vars(model):  # It is from `load_model`.
         return vars(model)["saved_as"]
+    if program := programs.of_loaded_layer(model):
+        return SavedAs(program.inputs)
     specs = model._input_spec()  # type: ignore[attr-defined]
     return SavedAs([InputSpec.of(s.name, s.shape, compat.dtype_name(s.dtype)) for s in specs])
 
@@ -173,14 +180,29 @@ class Adapter(Model):
             return self._ended(self._called(image, args, named, call.as_dict))
 
     def last_operators(self, call: Call) -> Nested | None:
-        def run_with_gradients() -> Nested:
-            one = call.take(slice(0, 1)) if call.divisible else call
-            image = arrays.tensor(for_weights(one.image, self.function), call.source).detach()
-            image.stop_gradient = not arrays.is_float(image)
-            with paddle.set_grad_enabled(True):
-                return self.run(replace(one, image=image))
+        if isinstance(self.function, compat.LOADED_LAYERS):
+            program = programs.of_loaded_layer(self.function)
+            return program and [Last.of(ending) for ending in endings_of(program.graph)]
+        model = self.function
+        owner, method = (
+            (model.__self__, model.__func__) if inspect.ismethod(model) else (model, None)
+        )
+        known: dict[object, Nested] = {}
+        with suppress(TypeError):  # Some callables cannot be a weak key.
+            known = _recorded.setdefault(owner, known)
+        if method not in known and not arrays.tracing():
+            with suppress(Exception):  # A model may refuse gradients in any way.
+                known[method] = self._record_last_operators(call)
+        return known.get(method)
 
-        return last_operators.of(self.function, None if arrays.tracing() else run_with_gradients)
+    def _record_last_operators(self, call: Call) -> Nested:
+        """Run one image with gradients, as each result then names the operators that made it."""
+        one = call.take(slice(0, 1)) if call.divisible else call
+        image = arrays.tensor(for_weights(one.image, self.function), call.source).detach()
+        image.stop_gradient = not arrays.is_float(image)
+        with paddle.set_grad_enabled(True):
+            output = self.run(replace(one, image=image))
+        return paddle.utils.map_structure(lambda x: Last.of(recorded_ending(x)), output)
 
     def _argument(self, value: object, call: Call) -> object:
         if not isinstance(value, PerSample) or self.takes_markers:

@@ -20,7 +20,7 @@ from .backends.engines import first_line
 from .backends.runner import Refusal, Runner
 from .backends.settings import Settings
 from .backends.trials import Shapes, Trial, Trials, noise_like, shapes_of
-from .endings import Ending, reopen
+from .endings import Ending, endings_of
 from .interface import Adapter, ArrayLayer, Ended, Model, Native
 from .layers import for_weights, layers_of
 from .specs import InputSpec
@@ -81,9 +81,8 @@ class _Conversion:
         saved, self.may_depend_on_size = saving.snapshot(copy.deepcopy(flat), self.specs)
         names = [spec.name for spec in self.specs]
         self.order = [names.index(spec.name) for spec in saved.program.inputs]
-        # An argmax stays in the graph here, so nothing is known of what follows it.
-        self.endings = [Ending() if x.argmax else x for x in reopen(saved)[1]]
-        own_outputs = saved.program._replace(output_count=saved.program.output_count - len(inputs))
+        self.endings = endings_of(saved.program.graph)
+        own_outputs = replace(saved.program, output_count=saved.program.output_count - len(inputs))
         saved = replace(saved, program=own_outputs)
         self.runner = Runner(saved, settings, type(flat.layer).__name__)
         self.trials = Trials(self.specs, self._eager)

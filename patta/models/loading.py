@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ..arrays.compat import paddle
 from ..support import checks
 from .backends.settings import Settings
-from .endings import reopen
+from .endings import without_argmax
 from .files import SavedModel
 from .interface import SavedAs
 from .loaded import ArgmaxModel, InferenceModel, load_jit
@@ -46,7 +47,9 @@ def load_model(
     checks.choice("backend", backend, ("auto", "openvino", "inference", "jit"))
     if backend == "jit" and (device, threads, precision) != (None, None, "fp32"):
         raise ValueError('device, threads and precision do not apply to backend="jit".')
-    saved, endings = reopen(SavedModel.read(path))
+    saved = SavedModel.read(path)
+    program, endings = without_argmax(saved.program)
+    saved = replace(saved, program=program)
     names = None if output_names is None else _check_names(output_names, saved)
     specs = saved.program.inputs if check_shape else list(map(_any_size, saved.program.inputs))
     saved_as = SavedAs(specs, endings)
@@ -69,6 +72,10 @@ def _check_names(output_names: Iterable[str], saved: SavedModel) -> list[str]:
 
 
 def _any_size(spec: InputSpec) -> InputSpec:
-    """Free all but the batch of an image."""
-    free = (None,) * (len(spec.shape) - 1)
-    return spec._replace(shape=spec.shape[:1] + free) if len(spec.shape) > 2 else spec
+    """Free all of an image but its batch and, where the graph shows them, its channels."""
+    if len(spec.shape) <= 2:
+        return spec
+    fixed = [0]
+    if spec.channels_last is not None:
+        fixed.append(len(spec.shape) - 1 if spec.channels_last else 1)
+    return spec._replace(shape=tuple(x if i in fixed else None for i, x in enumerate(spec.shape)))

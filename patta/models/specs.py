@@ -10,6 +10,7 @@ import numpy as np
 from .. import arrays
 from ..arrays import Array, Nested, sizes
 from ..arrays.compat import paddle
+from .graph import Shape
 
 FIXED_SHAPE_REMEDIES = (
     "Use Zoom to scale at a fixed size, Tiled for larger images, or "
@@ -22,12 +23,15 @@ class InputSpec(NamedTuple):
     """One input of a saved model. None is a free side."""
 
     name: str
-    shape: tuple[int | None, ...]
+    shape: Shape
     dtype: str
+    channels_last: bool | None = None  # As its first convolution reads it, if the graph shows that.
 
     @classmethod
-    def of(cls, name: str, shape: Sequence[int], dtype: str) -> InputSpec:
-        return cls(name, tuple(side if side >= 0 else None for side in shape), dtype)
+    def of(
+        cls, name: str, shape: Sequence[int], dtype: str, channels_last: bool | None = None
+    ) -> InputSpec:
+        return cls(name, tuple(side if side >= 0 else None for side in shape), dtype, channels_last)
 
     def fits(self, shape: Sequence[int]) -> bool:
         """Whether all sides but the batch are as saved."""
@@ -36,15 +40,19 @@ class InputSpec(NamedTuple):
         )
 
     def has_layout_of(self, shape: Sequence[int], channels_last: bool = False) -> bool:
+        """Whether a batch of this shape and layout has the channels that the model takes."""
         if len(shape) != len(self.shape) or len(shape) < 2:
             return False
+        if self.channels_last not in (None, channels_last):
+            return False
         axis, other = (-1, 1) if channels_last else (1, -1)
-        if self.shape[axis] is None:  # A few fixed entries at the other end are the channels.
+        if self.shape[axis] is None and self.channels_last is None:
+            # With no convolution to tell, a few fixed entries at the other end are the channels.
             return self.shape[other] not in (1, 2, 3, 4) or self.shape[other] == shape[other]
-        return self.shape[axis] == shape[axis]
+        return self.shape[axis] in (None, shape[axis])
 
     def remedy(self, shape: Sequence[int]) -> str:
-        if self.has_layout_of(shape):
+        if self.has_layout_of(shape, bool(self.channels_last)):
             return FIXED_SHAPE_REMEDIES
         return "Check the batch axis, the number of channels and whether they come first or last."
 

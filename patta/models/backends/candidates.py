@@ -61,22 +61,22 @@ def candidates(settings: Settings) -> Iterator[Candidate]:
 
 def _for_openvino(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]) -> Recipe:
     program = saved.program
-    if program.has_float64 and not saved.is_json:  # A .json is judged operator by operator.
+    if program.graph.has_float64 and not saved.is_json:  # A .json is judged operator by operator.
         raise Failure("OpenVINO would compute its float64 values in float32.")
-    if program.has_branches:
+    if program.graph.has_branches:
         raise Failure("It has branches or loops, and a trial would not take them all.")
     try:
         engine = import_module(_OPENVINO).OpenVino
     except (ImportError, OSError) as error:
         hint = "Install it with `pip install openvino`."
         raise Failure(f"OpenVINO cannot be imported: {first_line(error)}. {hint}") from error
-    weights = saved.parameters() if saved.is_json else saved.weights
+    model = (program.graph, saved.parameters()) if saved.is_json else (saved.content, saved.weights)
     named = {spec.name: shape for spec, shape in zip(program.inputs, shapes)}
-    return partial(engine, saved.content, weights, named, settings.threads, settings.precision)
+    return partial(engine, *model, named, settings.threads, settings.precision)
 
 
 def _for_inference(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]) -> Recipe:
-    if settings.precision == "bf16" and "1.while" in saved.program.operators:
+    if settings.precision == "bf16" and saved.is_json and "while" in saved.program.graph.names:
         raise Failure("It has a loop, which crashes Paddle in bf16.")
     return partial(Inference, saved, settings, tuned=True)
 

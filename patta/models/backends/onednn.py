@@ -5,21 +5,14 @@ At some sizes the two agree, so a trial cannot be relied on to tell.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 from ...arrays import compat
 from ...arrays.compat import paddle
-from .. import programs
 from ..files import SavedModel
-from ..graph import Graph, Operator, attributes, type_of
+from ..graph import Operator
 
 # oneDNN keeps its own copy of the weights for each input shape.
 CACHED_SHAPES = 16
 CACHED_BYTES = 2**30
-
-_RESIZES = ("bilinear_interp", "nearest_interp")  # It reads other pixels, or cannot be built.
 
 # Each pass has several names, by version and by format.
 _CRASH_ON_LEAKY_RELU = ("conv_activation_onednn_fuse_pass", "conv_activation_mkldnn_fuse_pass")
@@ -50,40 +43,31 @@ def enable(config: paddle.inference.Config, saved: SavedModel, precision: str) -
         config.enable_mkldnn_bfloat16()
         if compat.PADDLE_3 and not saved.is_json:
             config.set_bfloat16_op(_BF16_OPERATORS)
-    operators = saved.program.operators
-    is_leaky = bool(operators & {"leaky_relu", "1.leaky_relu"})
-    for name in _MISREAD_ATTENTION + (_CRASH_ON_LEAKY_RELU if is_leaky else ()):
+    graph = saved.program.graph
+    for name in _MISREAD_ATTENTION + (_CRASH_ON_LEAKY_RELU if "leaky_relu" in graph.names else ()):
         config.delete_pass(name)
-    if saved.program.has_float64:  # It finds no such kernel, and silently drops the scale.
+    if graph.has_float64:  # It finds no such kernel, and silently drops the scale.
         config.delete_pass("operator_scale_onednn_fuse_pass")
-    if saved.is_json:
-        if not all(map(_is_alike_in_json, Graph(saved.content))):
-            config.delete_pass("onednn_placement_pass")  # Fused convolutions stay on oneDNN.
-        return
-    ops = programs.pdmodel_operators(saved.content)
-    if unlike := {op.type for op in ops if not _is_alike_in_pdmodel(op)}:
-        config.set_mkldnn_op(set(operators - unlike))
+    unlike = {op.saved_name for op in graph.operators if _differs_on_onednn(op)}
+    if unlike and saved.is_json:
+        config.delete_pass("onednn_placement_pass")  # Fused convolutions stay on oneDNN.
+    elif unlike:
+        config.set_mkldnn_op({op.saved_name for op in graph.operators if op.saved_name} - unlike)
 
 
-def _pools_alike(options: Mapping[str, Any], adaptive_size: Sequence[int]) -> bool:
-    """Its windows are all of one size, and count the padding that `ceil_mode` or "SAME" adds."""
-    if options["adaptive"]:
-        return list(adaptive_size) == [1, 1]
-    is_padded = options["ceil_mode"] or options["padding_algorithm"] == "SAME"
-    return options["pooling_type"] != "avg" or options["exclusive"] or not is_padded
-
-
-def _is_alike_in_json(op: Operator) -> bool:
-    if op["#"] != "1.pool2d":
-        return not op["#"].endswith(_RESIZES)
-    options, (_, shape) = attributes(op), type_of(op["O"][0])
-    return _pools_alike(options, shape[1:3] if options["data_format"] == "NHWC" else shape[2:])
-
-
-def _is_alike_in_pdmodel(op: programs.OldOperator) -> bool:
-    if op.type != "pool2d":  # A division swaps its operands if the first is broadcast.
-        return not op.type.startswith((*_RESIZES, "elementwise_div"))
-    # An attribute that an old program lacks reads as zero, false or empty.
-    found = defaultdict(type(op).Attr, {entry.name: entry for entry in op.attrs})
-    options = defaultdict(bool, {name: x.s or x.i or x.b for name, x in found.items()})
-    return _pools_alike(options, found["ksize"].ints)
+def _differs_on_onednn(op: Operator) -> bool:
+    if op.name in (
+        "bilinear_interp",
+        "nearest_interp",
+    ):  # It reads other pixels, or cannot be built.
+        return True
+    if op.saved_name == "elementwise_div":  # It swaps the operands if the first is broadcast.
+        return True
+    if op.name != "pool2d":
+        return False
+    # Its windows are all of one size, and count the padding that `ceil_mode` or "SAME" adds.
+    option = op.attributes.get
+    if option("adaptive"):
+        return option("kernel_size") != [1, 1]
+    is_padded = option("ceil_mode") or option("padding_algorithm") == "SAME"
+    return bool(is_padded and option("pooling_type") == "avg" and not option("exclusive"))

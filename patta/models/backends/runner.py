@@ -37,7 +37,7 @@ class Runner:
 
     def __init__(self, saved: SavedModel, settings: Settings, name: str = "") -> None:
         self.given, self.settings, self.name = saved, settings, name or saved.path.name
-        self.saved = decisions.shown(saved)
+        self.saved = decisions.with_scores(saved)
         self.plain = Plain(self.saved, settings)
         self.trials = Trials(saved.program.inputs, self.plain.all_outputs)
         self.candidates = list(candidates(settings))  # Those that have not failed.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..engines import Shape
+from ...graph import Graph, Shape
 from . import pdmodel, resizing, translation, traps
 from .library import ov
 from .nodes import require
@@ -16,7 +16,7 @@ from .options import options_for
 class OpenVino:
     def __init__(
         self,
-        program: bytes,
+        program: bytes | Graph,
         weights: bytes | Mapping[str, np.ndarray],
         shapes: Mapping[str, Shape],
         threads: int,
@@ -24,9 +24,11 @@ class OpenVino:
     ) -> None:
         """A `.pdmodel` comes with its file of weights, and a `.json` with its arrays by name."""
         free = {name: [-1 if side is None else side for side in x] for name, x in shapes.items()}
-        if isinstance(weights, bytes):
+        if isinstance(program, bytes):
+            assert isinstance(weights, bytes)
             model = pdmodel.read(program, weights, free)
         else:
+            assert not isinstance(weights, bytes)
             model = translation.translate(program, weights, free)
         require(not traps.has_guard(model), "a graph that checks its own input")
         require(not traps.has_unsafe_sort(model), "this kind of NMS")
