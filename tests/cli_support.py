@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
+from support import save
 
 from patta.arrays.compat import paddle
 from patta.cli.app import main
 
 PLAIN = ["--mean", "0", "--std", "1"]
+ANY = [None, 3, None, None]
+UNIT = {"type": "Normalize", "mean": [0], "std": [1]}
 
 
 class Run(NamedTuple):
@@ -58,6 +62,49 @@ def contents(folder):
     """Every visible file's bytes."""
     files = {path.relative_to(folder).as_posix(): path for path in Path(folder).rglob("*")}
     return {name: p.read_bytes() for name, p in files.items() if p.is_file() and name[0] != "."}
+
+
+class Of(paddle.nn.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def configure(folder, content):
+    Path(folder, "inference.yml").write_text(yaml.safe_dump(content))
+    return folder
+
+
+def segmenter(layer, *steps, folder="seg", shape=ANY):
+    save(layer, f"{folder}/model", shape)
+    return configure(folder, {"Deploy": {"transforms": list(steps or [UNIT])}})
+
+
+def classifier(layer, **after):
+    save(layer, "clas/model")
+    steps = [{"NormalizeImage": {"mean": [0], "std": [1]}}]
+    return configure("clas", {"PreProcess": {"transform_ops": steps}, "PostProcess": after})
+
+
+def detector(layer, *steps, names=("im_shape", "image", "scale_factor"), shape=ANY, folder="det"):
+    save(
+        layer,
+        f"{folder}/model",
+        *[shape if n == "image" else [None, 2] for n in names],
+        names=names,
+    )
+    steps = [*steps[:1], {"type": "NormalizeImage", "norm_type": "none"}, *steps[1:]]
+    return configure(folder, {"Preprocess": steps, "label_list": ["other", "red"]})
+
+
+def red_box(path="a.png"):
+    pixels = np.zeros((40, 60, 3), "uint8")
+    pixels[10:18, 8:28, 0] = 255
+    write(path, pixels)
+    return [[1, 0.9, 8, 10, 28, 18]]
 
 
 class Channels(paddle.nn.Layer):

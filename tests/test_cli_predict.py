@@ -1,21 +1,23 @@
 """`patta predict`, `export` and `preview`, against answers worked out with NumPy and OpenCV."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import cli_support as models
 import cv2
 import numpy as np
 import pytest
 import yaml
-from cli_support import PLAIN, contents, patta, photo, read, table, write
+from cli_support import PLAIN, Of, contents, patta, photo, read, segmenter, table, write
 from support import SegNet, close, eager, save, softmax
 
 import patta as tta
 from patta.arrays.compat import paddle
-from patta.pipeline.journal import Store
+from patta.pipeline.journal import Journal
 
 SEGMENT = ["--task", "segment", "--tta", "hflip", *PLAIN]
 CLASSIFY = ["--task", "classify", "--tta", "hflip", *PLAIN]
@@ -239,8 +241,8 @@ def test_nothing_of_the_users_is_overwritten(saved):
     [
         ("FirstOrFifth", [], "model"),
         ("Channels", ["--tta", "d4"], "policy"),
-        ("Channels", ["--merge", "max"], "options, policy"),
-        ("Channels", ["--bgr"], "preprocessing"),
+        ("Channels", ["--merge", "max"], "merge, policy"),
+        ("Channels", ["--bgr"], "bgr"),
     ],
 )
 def test_runs_are_never_mixed(saved, tmp_path, model, flags, cause):
@@ -255,6 +257,106 @@ def test_runs_are_never_mixed(saved, tmp_path, model, flags, cause):
     assert sorted(contents("out")) == ["masks/a.png", "results.csv"]
 
 
+def test_overwrite_removes_only_what_the_journal_lists(saved):
+    photo("in/a.png"), photo("in/deep/b.png")
+    predict(saved / "Channels", *SEGMENT, "--overlay")
+    own = ["masks/corrected/a.png", "masks/notes.png", "overlays/best.jpg"]
+    for name in own:
+        photo(f"out/{name}", seed=1)
+    before = {name: contents("out")[name] for name in own}
+    predict(saved / "LeftColour", *CLASSIFY, "--overwrite")
+    assert contents("out") == {**before, "results.csv": contents("out")["results.csv"]}
+    assert not Path("out/masks/deep").exists()
+
+    photo("in/notes.png")  # Its mask would take the place of the user's file.
+    run = predict(saved / "Channels", *SEGMENT, "--overwrite", status=1)
+    assert "notes.png exists, but is not patta's" in run.err
+    assert before.items() <= contents("out").items()
+    assert [row["file"] for row in table("out")] == ["a.png", "deep/b.png"]
+
+
+def test_only_pattas_own_tables_are_replaced(saved):
+    photo("in/a.png")
+    predict(saved / "Channels", *SEGMENT, "--format", "jsonl")
+    predict(saved / "Channels", *SEGMENT)
+    assert not Path("out/results.jsonl").exists()
+    for name in ("results.jsonl", "results.json"):
+        Path("out", name).write_text("mine")
+    before = contents("out")
+    predict(saved / "Channels", *SEGMENT)
+    predict(saved / "Channels", *SEGMENT, "--overwrite")
+    run = predict(saved / "Channels", *SEGMENT, "--format", "jsonl", status=1)
+    assert "results.jsonl exists, but is not patta's" in run.err
+    assert contents("out") == before
+
+
+def test_a_journal_cannot_list_a_file_outside_its_folder(saved):
+    photo("in/a.png")
+    predict(saved / "Channels", *SEGMENT)
+    files = ["../in/a.png", str(Path("in/a.png").absolute())]
+    Path("out/.patta/9.jsonl").write_text(json.dumps({"name": "x", "files": files}))
+    predict(saved / "Channels", *SEGMENT, "--overwrite")
+    assert Path("in/a.png").exists()
+
+
+def test_a_mask_that_another_image_took_over_is_made_again(saved):
+    first, _ = photo("in/a.png"), photo("in/a.bmp", seed=1)
+    for name in ("a.png", "a.bmp", "a.png"):
+        patta("predict", saved / "Channels", f"in/{name}", *SEGMENT, "--out", "out")
+    close(read("out/masks/a.png"), first.argmax(2))
+    predict(saved / "Channels", *SEGMENT)  # Together they need longer names.
+    assert sorted(contents("out")) == ["masks/a.bmp.png", "masks/a.png.png", "results.csv"]
+
+
+def test_a_policy_file_that_reads_another_output_does_not_resume():
+    photo("a.png")
+    folder = segmenter(Of(lambda x: [x * 1, -x]))
+    tta.save_policy(tta.TTAWrapper(abs, "hflip", {0: tta.Mask()}), "policy.json")
+    tta.Pipeline(folder, "policy.json").save("a.png", "out")
+    tta.save_policy(tta.TTAWrapper(abs, "hflip", {1: tta.Mask()}), "policy.json")
+    with pytest.raises(FileExistsError, match="differs in: policy"):
+        tta.Pipeline(folder, "policy.json").save("a.png", "out")
+
+
+def test_python_code_never_resumes(saved):
+    photo("a.png")
+    options, net = {"task": "segment", "mean": 0, "std": 1}, paddle.nn.Conv2D(3, 2, 1)
+    for model, views, part in [
+        (net, "hflip", "model"),
+        (lambda x: net(x), "hflip", "model"),
+        (saved / "Channels", tta.Lambda(abs), "policy"),
+    ]:
+        pipeline = tta.Pipeline(model, views, **options)
+        pipeline.save("a.png", "out", overwrite=True)
+        with pytest.raises(FileExistsError, match=f"the {part} is Python code"):
+            pipeline.save("a.png", "out")
+
+
+def test_a_loaded_model_that_was_trained_further_does_not_resume():
+    photo("a.png")
+    model = tta.load_model(segmenter(SegNet()), backend="jit")
+    tta.Pipeline(model, "hflip").save("a.png", "out")
+    tta.Pipeline(model, "hflip").save("a.png", "out")
+    model.parameters()[0].set_value(model.parameters()[0] + 1)
+    with pytest.raises(FileExistsError, match="differs in: model"):
+        tta.Pipeline(model, "hflip").save("a.png", "out")
+
+
+@pytest.mark.parametrize(("side", "file"), [(200, r"masks.a\.png"), (2, r"\.patta.*\.json")])
+def test_a_full_disk_names_the_file(saved, side, file):
+    resource = pytest.importorskip("resource")
+    photo("a.png", side, side)
+    pipeline = tta.Pipeline(saved / "Channels", "none", task="segment", mean=0, std=1)
+    pipeline("a.png")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20 * side, limits[1]))
+    try:
+        with pytest.raises(OSError, match=f"File too large.*{file}"):
+            pipeline.save("a.png", "out")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
 def test_old_results_stay_until_a_new_one_exists(saved):
     photo("in/a.png")
     predict(saved / "Channels", *SEGMENT)
@@ -267,14 +369,14 @@ def test_old_results_stay_until_a_new_one_exists(saved):
 
 
 def test_a_second_command_in_a_folder_is_refused(saved, monkeypatch):
-    pixels, refusals, add = photo("in/a.png"), [], Store.add
+    pixels, refusals, add = photo("in/a.png"), [], Journal.add
 
     def add_after_a_rival(store, *entry):
-        monkeypatch.setattr(Store, "add", add)
+        monkeypatch.setattr(Journal, "add", add)
         refusals.append(predict(saved / "FirstOrFifth", *SEGMENT, "--overwrite", status=1).err)
         add(store, *entry)
 
-    monkeypatch.setattr(Store, "add", add_after_a_rival)
+    monkeypatch.setattr(Journal, "add", add_after_a_rival)
     predict(saved / "Channels", *SEGMENT)
     assert "Another command is writing to out" in refusals[0]
     close(read("out/masks/a.png"), pixels.argmax(2))
@@ -283,7 +385,7 @@ def test_a_second_command_in_a_folder_is_refused(saved, monkeypatch):
 def test_another_release_does_not_resume_a_run(saved, monkeypatch):
     photo("in/a.png")
     predict(saved / "Channels", *SEGMENT)
-    monkeypatch.setattr("patta.pipeline.job.__version__", "0.9")
+    monkeypatch.setattr("patta.pipeline.folder.__version__", "0.9")
     assert "differs in: patta version." in predict(saved / "Channels", *SEGMENT, status=1).err
 
 
@@ -332,8 +434,8 @@ def test_a_killed_run_resumes_and_equals_an_unbroken_one(tmp_path):
     assert 16 <= len(list(tmp_path.glob("out/masks/*"))) < 41
     (journal,) = tmp_path.glob("out/.patta/*.jsonl")
     journal.write_bytes(journal.read_bytes() + b'{"name": "40.png", "sta')
-    kept = journal.read_bytes().count(b"\n")
-    assert f"{kept} of them from an earlier run" in patta(*command, "out").out
+    kept = re.search(r"(\d+) of them from an earlier run", patta(*command, "out").out)
+    assert 8 <= int(kept[1]) < 41
     patta(*command, "unbroken")
     assert contents("out") == contents("unbroken")
 

@@ -58,10 +58,26 @@ def test_other_views_see_what_the_crop_leaves_out():
     )
 
 
-def test_a_crop_that_is_given_as_an_option_is_cut_from():
-    model = Recorder(lambda x: x.mean([2, 3]))
-    tta.Pipeline(model, "five_crop", config=configured(8), crop=16)(photo("a.png", 16, 20))
-    assert {shape[2:] for shape in model.shapes} == {(14, 14)}
+@pytest.mark.parametrize("policy", ["ten_crop", "five_crop:8"])
+def test_a_crop_that_is_given_as_an_option_is_as_a_configs(policy):
+    pixels, model = photo("a.png", 12, 16), Recorder(models.LeftColour())
+    by_option = tta.Pipeline(model, policy, task="classify", mean=0, std=1, crop=8)(pixels)
+    assert {shape[2:] for shape in model.shapes} == {(8, 8)}
+    corners = [(0, 0), (4, 0), (4, 8), (0, 8), (2, 4)]
+    crops = [pixels[top : top + 8, left : left + 8] for top, left in corners]
+    seen = [crop if policy == "ten_crop" else crop[:, :4] for crop in crops]
+    close(by_option.scores, np.mean(seen, (0, 1, 2)) / 25.5)
+
+
+def test_every_member_sees_the_views_from_before_its_crop():
+    for folder in ("first", "second"):
+        save(models.LeftColour(), f"{folder}/model")
+        configured(8, f"{folder}/inference.yml")
+    pixels = photo("a.png", 12, 16)
+    alone = tta.Pipeline("first", "ten_crop")(pixels).scores
+    close(tta.Pipeline(["first", "second"], "ten_crop")(pixels).scores, alone)
+    patta("export", "first", "--also", "second", "--tta", "ten_crop", "--out", "both")
+    close(tta.Pipeline("both", "none")(pixels).scores, alone)
 
 
 def labelled_folders(count=40):

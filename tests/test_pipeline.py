@@ -1,24 +1,38 @@
 """`Pipeline` on stand-ins for each toolkit's exports, against NumPy and OpenCV."""
 
-import doctest
+import inspect
+import re
 from pathlib import Path
 
 import cli_support as models
 import cv2
 import numpy as np
 import pytest
-import yaml
-from cli_support import contents, patta, photo, read, table, write
+from cli_support import (
+    ANY,
+    UNIT,
+    Of,
+    classifier,
+    configure,
+    contents,
+    detector,
+    patta,
+    photo,
+    read,
+    red_box,
+    segmenter,
+    table,
+    write,
+)
 from PIL import Image
 from support import SegNet, close, eager, save, softmax
+from typer.main import get_command
 
 import patta as tta
 from patta.arrays.compat import paddle
-from patta.pipeline import pipeline as module
+from patta.cli.app import app
 
 F = paddle.nn.functional
-ANY = [None, 3, None, None]
-UNIT = {"type": "Normalize", "mean": [0], "std": [1]}
 
 
 @pytest.fixture(autouse=True)
@@ -26,56 +40,9 @@ def _in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-class Of(paddle.nn.Layer):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
-def configure(folder, content):
-    Path(folder, "inference.yml").write_text(yaml.safe_dump(content))
-    return folder
-
-
-def segmenter(layer, *steps, folder="seg", shape=ANY):
-    save(layer, f"{folder}/model", shape)
-    return configure(folder, {"Deploy": {"transforms": list(steps or [UNIT])}})
-
-
-def classifier(layer, **after):
-    save(layer, "clas/model")
-    steps = [{"NormalizeImage": {"mean": [0], "std": [1]}}]
-    return configure("clas", {"PreProcess": {"transform_ops": steps}, "PostProcess": after})
-
-
-def detector(layer, *steps, names=("im_shape", "image", "scale_factor"), shape=ANY, folder="det"):
-    save(
-        layer,
-        f"{folder}/model",
-        *[shape if n == "image" else [None, 2] for n in names],
-        names=names,
-    )
-    steps = [*steps[:1], {"type": "NormalizeImage", "norm_type": "none"}, *steps[1:]]
-    return configure(folder, {"Preprocess": steps, "label_list": ["other", "red"]})
-
-
-def red_box(path="a.png"):
-    pixels = np.zeros((40, 60, 3), "uint8")
-    pixels[10:18, 8:28, 0] = 255
-    write(path, pixels)
-    return [[1, 0.9, 8, 10, 28, 18]]
-
-
 def flipped_mean(net, pixels):
     x = (pixels / 255).astype("float32").transpose(2, 0, 1)[None]
     return (eager(net, x).numpy() + eager(net, x[..., ::-1].copy()).numpy()[..., ::-1])[0] / 2
-
-
-def test_the_docstring():
-    assert doctest.testmod(module) == (0, 3)
 
 
 def test_one_line_draws_what_the_command_writes():
@@ -444,28 +411,49 @@ def test_evaluate_and_tune_take_a_pipeline():
     assert all(str(x.value) == Path(x.path).parent.name for x in tuned.map("in"))
 
 
-def test_only_the_same_work_is_resumed():
-    def pipeline(model, interpolation="linear"):
-        views = tta.Scale([2], interpolation)
-        return tta.Pipeline(model, views, task="segment", mean=0, std=1)
-
-    photo("a.png")
-    net, other = paddle.nn.Conv2D(3, 2, 1), paddle.nn.Conv2D(3, 2, 1)
-    first = pipeline(net)
-    first.save("a.png", "out")
-    Path("out/results.json").write_text("a report")
-    pipeline(net).save("a.png", "out")
-    assert Path("out/results.json").read_text() == "a report"
-    for changed, part in [
-        (pipeline(other), "model"),
-        (pipeline(lambda x: net(x)), "model"),
-        (pipeline(net, "nearest"), "policy"),
-        (first.with_wrapper(first.wrapper.with_views([])), "policy"),
-    ]:
-        with pytest.raises(FileExistsError, match=f"differs in: {part}"):
-            changed.save("a.png", "out")
+def test_options_cannot_be_set_afterwards():
     with pytest.raises(AttributeError):
-        first.merge = "max"
+        tta.Pipeline(abs, "hflip", task="segment", mean=0, std=1).merge = "max"
+
+
+def test_every_keyword_is_a_flag_with_the_same_default():
+    keywords = inspect.signature(tta.Pipeline).parameters.values()
+    flags = {flag.name: flag for flag in get_command(app).commands["predict"].params}
+    for keyword in (x for x in keywords if x.kind is x.KEYWORD_ONLY):
+        assert flags[keyword.name].default == keyword.default
+        assert re.search(rf"\b{keyword.name}[:,]", tta.Pipeline.__doc__)
+
+
+def test_options_beside_a_policy_file_hold_unless_it_settles_them():
+    pixels, folder = photo("a.png"), segmenter(Of(lambda x: x[:, :1] * 1))
+    wrapper = tta.SegmentationTTAWrapper(abs, "hflip")
+    tta.save_policy(wrapper, "policy.json")
+    patta("predict", folder, "a.png", "--tta", "policy.json", "--threshold", 0.7, "--out", "out")
+    close(read("out/masks/a.png"), pixels[..., 0] > 0.7 * 255)
+
+    tta.save_policy(tta.SegmentationTTAWrapper(abs, "hflip", threshold=0.25), "policy.json")
+    close(
+        tta.Pipeline(folder, "policy.json", threshold=0.25)(pixels).value, pixels[..., 0] > 255 / 4
+    )
+    for name, value in [("threshold", 0.7), ("merge", "max")]:
+        with pytest.raises(ValueError, match=f"Leave out {name}=.*settles it"):
+            tta.Pipeline(folder, "policy.json", **{name: value})
+
+
+def test_another_wrapper_changes_the_true_colours():
+    pixels, mean, std = photo("a.png"), [0.2, 0.5, 0.7], [0.1, 0.2, 0.4]
+    pipeline = tta.Pipeline(lambda x: x, "none", task="segment", mean=mean, std=std)
+    brighter = pipeline.wrapper.with_views(tta.Views([[(tta.AdjustBrightness([2]), 2)]]))
+    scores = pipeline.with_wrapper(brighter)(pixels).scores
+    close(scores.transpose(1, 2, 0), (2 * (pixels / 255) - mean) / std, atol=1e-4)
+
+
+def test_the_place_of_the_channels_is_read_from_the_first_convolution():
+    net = paddle.nn.Conv2D(6, 2, 3, padding=1, data_format="NHWC")
+    save(net, "model/model", [None, 16, 8, 6])
+    bands = np.random.default_rng(0).random((16, 8, 6), "float32")
+    result = tta.Pipeline("model", "none", task="segment", mean=0, std=1, max_value=1)(bands)
+    close(result.scores, eager(net, bands[None]).numpy()[0].transpose(2, 0, 1), atol=1e-4)
 
 
 def test_a_live_model_whose_classes_come_last():

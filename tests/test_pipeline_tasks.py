@@ -9,11 +9,25 @@ import cli_support as models
 import cv2
 import numpy as np
 import pytest
-from cli_support import PLAIN, contents, patta, photo, read, table, write
+from cli_support import (
+    ANY,
+    PLAIN,
+    Of,
+    classifier,
+    configure,
+    contents,
+    detector,
+    patta,
+    photo,
+    read,
+    red_box,
+    segmenter,
+    table,
+    write,
+)
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from support import close, save
-from test_pipeline import ANY, Of, classifier, configure, detector, red_box, segmenter
 
 import patta as tta
 from patta.arrays.compat import paddle
@@ -243,6 +257,34 @@ def test_a_magnified_image_is_written_and_scored(top, options):
 def test_the_range_of_an_image_is_not_guessed():
     with pytest.raises(ValueError, match="value_range"):
         tta.Pipeline(lambda x: x, "none", task="restore", mean=[0.4, 0.5, 0.6], std=0.2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((6, 9), "uint16"), ((6, 9), "uint8"), ((6, 9, 4), "uint8"), ((6, 9, 3), "uint16")],
+)
+def test_a_restored_image_is_written_as_it_came(shape, dtype):
+    pixels = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype)
+    cv2.imwrite("a.png", pixels)
+    tta.Pipeline(lambda x: x, "d4", task="restore", **UNIT).save("a.png", "out")
+    written = cv2.imread("out/restored/a.png", cv2.IMREAD_UNCHANGED)
+    assert written.dtype == dtype
+    assert np.array_equal(written, pixels)
+
+
+def test_a_restored_image_keeps_the_scale_of_its_max_value():
+    pixels = np.arange(0, 6000, 100, dtype="uint16").reshape(6, 10)
+    cv2.imwrite("a.png", pixels)
+    tta.Pipeline(lambda x: x, "hflip", task="restore", max_value=4095, **UNIT).save("a.png", "out")
+    assert np.array_equal(read("out/restored/a.png"), pixels)
+
+
+def test_an_image_far_outside_its_range_is_not_written_white():
+    photo("a.png")
+    pipeline = tta.Pipeline(lambda x: x * 255, "hflip", task="restore", **UNIT)
+    with pytest.raises(ValueError, match=r"runs from \d.* to 2\d\d.*value_range"):
+        pipeline.save("a.png", "out")
+    assert not contents("out")
 
 
 def test_a_matte_comes_back_through_its_padding():

@@ -19,9 +19,7 @@ from rasterio.transform import Affine
 from support import Recorder, close, identity
 
 import patta as tta
-from patta.cli import commands
 from patta.pipeline import rasters
-from patta.pipeline.scenes import scene_results, windows
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -33,7 +31,8 @@ FLAGS = ["--task", "segment", *PLAIN, "--tta", "hflip"]
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(scene_results, "SMALL", 0)  # So that small scenes go the way of large ones.
+    # So that small scenes go the way of large ones.
+    monkeypatch.setattr("patta.pipeline.result.SMALL_SCENE", 0)
 
 
 def bands(count=6, height=40, width=50, dtype="uint16", seed=0):
@@ -176,7 +175,7 @@ def test_a_result_has_the_usual_arrays():
 
 
 def test_a_small_scene_is_run_at_once(monkeypatch):
-    monkeypatch.setattr(scene_results, "SMALL", 2000)
+    monkeypatch.setattr("patta.pipeline.result.SMALL_SCENE", 2000)
     result = tta.Pipeline(identity, "hflip", **SEGMENT, tile=16)(geotiff("a.tif", bands()))
     os.remove("a.tif")
     result.save("mask.tif")
@@ -349,11 +348,11 @@ def test_the_command_writes_geotiffs_and_counts_tiles(monkeypatch):
     counts = []
 
     @contextmanager
-    def progress(self, title, total):
+    def progress(title, total):
         counts.append(total)
         yield counts.append
 
-    monkeypatch.setattr(commands.Printed, "progress", progress)
+    monkeypatch.setattr("patta.cli.terminal.progress", progress)
     x, model = bands(7), saved(net())
     geotiff("in/a.tif", x)
     whole = Path(geotiff("in/cut.tif", x)).read_bytes()
@@ -466,7 +465,7 @@ def test_a_new_second_date_is_run_again():
     [("hflip", {}), ("d4", {"merge": "max", "overlap": 0.6}), ("multiscale:1,1.5", {})],
 )
 def test_evaluate_by_window_scores_what_is_written(policy, options, monkeypatch):
-    monkeypatch.setattr(windows, "SIDE", 30)
+    monkeypatch.setattr("patta.pipeline.labelled.WINDOW_SIDE", 30)
     x = bands(6, 121, 70) if "scale" in policy else bands(6, 61, 50)
     x[:, :40, :20] = 0
     options = {**SEGMENT, "tile": 16, "max_value": 1e4, "max_pixels": x[0].size - 1, **options}

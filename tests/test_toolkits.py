@@ -3,9 +3,8 @@
 import cv2
 import numpy as np
 import pytest
-from cli_support import photo
+from cli_support import Of, configure, photo
 from support import close, save
-from test_pipeline import Of, configure
 from test_pipeline_files import config_of, prepared, seg
 
 import patta as tta

@@ -1,4 +1,4 @@
-"""Overlays and contact sheets."""
+"""Draws each task's result on its image, and contact sheets."""
 
 from __future__ import annotations
 
@@ -10,15 +10,79 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from .. import arrays
 from ..merging.patches import Patch
+from ..policies.policy import Views
+from .preprocessing import Normalize
+from .tasks import Decoded, Task, magnified
+from .tasks.classify import Classify
+from .tasks.maps import Flow, Matte, Restore
+from .tasks.objects import Detect
+from .tasks.points import PointTask
+from .tasks.segment import Segment
 
 # Steps of the golden ratio keep neighbouring classes' hues apart. Class 0 is black.
 COLOURS = np.array(
     [(0, 0, 0), *(colorsys.hsv_to_rgb(i * 0.618034 % 1, 0.75, 255) for i in range(255))], "uint8"
 )
 
-_GAP, _LINE = 8, 18
+DRAWN_SCORE = 0.5  # The least score of a box that is drawn, unless `min_score` is given.
+
+_GAP, _LINE = 8, 18  # Of a contact sheet, in pixels.
+_SHEET_SIDE = 256  # Of the plain image on a sheet of views.
+_MAX_SHEET_VIEWS = 100
 _GREEN = np.array([0, 177, 64], "float32")
+
+
+def draw(task: Task, image: np.ndarray, decoded: Decoded) -> np.ndarray:
+    """An RGB picture of a result. `image` is its `[H, W, C]` input in 0..255."""
+    if isinstance(task, Classify):
+        return _with_classes(task, image, decoded)
+    if isinstance(task, Detect):
+        return _with_boxes(task, image, decoded)
+    if isinstance(task, PointTask):
+        return _with_points(image, decoded.value)
+    value = decoded.value
+    if decoded.valid is not None:
+        value = value * magnified(decoded.valid, value)
+    if isinstance(task, Segment):
+        return _with_mask(image, value)
+    if isinstance(task, Matte):
+        return _on_green(image, task.pixels(value).clip(0, 255))
+    if isinstance(task, Restore):
+        return as_rgb(task.pixels(value))
+    if isinstance(task, Flow):
+        return _directions(task.vectors(value))
+    return _heat(value if value.ndim == 2 else value[0])
+
+
+def _caption(task: Task, class_id: int, score: float | None) -> str:
+    name = task.class_columns(class_id).get("name", class_id)
+    return str(name) if score is None else f"{name} {score:.2f}"
+
+
+def _with_classes(task: Classify, image: np.ndarray, decoded: Decoded) -> np.ndarray:
+    canvas = Canvas(image)
+    for place, (class_id, score) in enumerate(task.ranking(decoded)):
+        canvas.line(class_id, place, _caption(task, class_id, score))
+    return canvas.pixels()
+
+
+def _with_boxes(task: Detect, image: np.ndarray, decoded: Decoded) -> np.ndarray:
+    is_drawn = decoded.value[:, 1] >= (task.options.min_score or DRAWN_SCORE)
+    if decoded.objects is not None:
+        image = _with_patches(image, list(decoded.objects.select(is_drawn).patches()))
+    canvas = Canvas(image)
+    for class_id, score, *corners in decoded.value[is_drawn].tolist():
+        canvas.box(int(class_id), corners, _caption(task, int(class_id), score))
+    return canvas.pixels()
+
+
+def _with_points(image: np.ndarray, points: np.ndarray) -> np.ndarray:
+    canvas = Canvas(image)
+    for index, (x, y) in enumerate(points.tolist()):
+        canvas.point(index, x, y)
+    return canvas.pixels()
 
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:
@@ -27,11 +91,13 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(colours.clip(0, 255).round(), "uint8")
 
 
-def with_mask(pixels: np.ndarray, ids: np.ndarray) -> np.ndarray:
+def _with_mask(pixels: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    if ids.ndim == 3:  # Where independent classes overlap, the last one shows.
+        ids = (ids * np.arange(1, len(ids) + 1, dtype="uint16")[:, None, None]).max(0)
     return cv2.addWeighted(as_rgb(pixels), 0.5, COLOURS[ids.astype("uint8")], 0.5, 0)
 
 
-def with_patches(pixels: np.ndarray, patches: Sequence[Patch]) -> np.ndarray:
+def _with_patches(pixels: np.ndarray, patches: Sequence[Patch]) -> np.ndarray:
     """Each object's mask in a colour of its own, with the first on top."""
     tinted = as_rgb(pixels).copy()
     for number, (top, left, mask) in reversed(list(enumerate(patches))):
@@ -39,19 +105,19 @@ def with_patches(pixels: np.ndarray, patches: Sequence[Patch]) -> np.ndarray:
     return cv2.addWeighted(as_rgb(pixels), 0.5, tinted, 0.5, 0)
 
 
-def on_green(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """The foreground before a green screen. `alpha` is `[H, W, 1]` bytes."""
+def _on_green(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """The foreground before a green screen. `alpha` is `[H, W, 1]` in 0..255."""
     share = np.atleast_3d(cv2.resize(alpha, pixels.shape[1::-1])) / np.float32(255)
     return as_rgb(as_rgb(pixels) * share + _GREEN * (1 - share))
 
 
-def heat(values: np.ndarray) -> np.ndarray:
+def _heat(values: np.ndarray) -> np.ndarray:
     """From dark for the lowest value to bright for the highest."""
     levels = as_rgb((values - values.min())[..., None] * (255 / (np.ptp(values) or 1)))
     return np.ascontiguousarray(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO)[..., ::-1])
 
 
-def directions(vectors: np.ndarray) -> np.ndarray:
+def _directions(vectors: np.ndarray) -> np.ndarray:
     """Of `[2, H, W]`: the hue shows the direction, and the length shows as distance from white."""
     length, degrees = cv2.cartToPolar(
         *np.ascontiguousarray(vectors, "float32"), angleInDegrees=True
@@ -115,3 +181,24 @@ def sheet(cells: Sequence[tuple[str, np.ndarray]], columns: int) -> np.ndarray:
             page.paste(Image.fromarray(pixels), (left, top + head))
         top += head + height
     return np.asarray(page)
+
+
+def sheet_of_views(image: np.ndarray, policy: Views, normalize: Normalize) -> np.ndarray:
+    """A policy's views of an RGB image, as a model with this normalisation would see them."""
+    if len(policy) > _MAX_SHEET_VIEWS:
+        raise ValueError(
+            f"A sheet holds {_MAX_SHEET_VIEWS} views, but this policy has {len(policy)}."
+        )
+    factor, offset = normalize.terms(3)
+    x = normalize.apply(image.transpose(2, 0, 1)[None])
+    zoom = _SHEET_SIDE / max(x.shape[2:])  # One for all views, so that their sizes can be compared.
+    cells = []
+    for index, (transformer, view) in enumerate(zip(policy, policy.views)):
+        planes = (arrays.to_numpy(transformer.augment_image(x))[0] - offset) / factor
+        height, width = planes.shape[1:]
+        size = [max(round(side * zoom), 1) for side in (width, height)]
+        small = cv2.resize(as_rgb(np.moveaxis(planes, 0, -1)), size, interpolation=cv2.INTER_AREA)
+        name = view.name.replace(" + ", "\n+ ")
+        cells.append((f"{index}: {name} ({height} x {width})", small))
+    columns = len(cells) if len(cells) <= 5 else math.ceil(math.sqrt(len(cells)))
+    return sheet(cells, columns)

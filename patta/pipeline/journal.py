@@ -1,79 +1,76 @@
-"""Writes files whole or not at all, and keeps the record that lets `predict` resume."""
+"""The record of a folder of results: which files are patta's, and what they were made from.
+
+`.patta/run.json` holds the run's fingerprint, and names its subfolders and tables. Each process
+appends to a journal of its own. An image's files are listed there before they are written, so even
+after a kill, a file that is not listed is the user's. Its rows follow once the files are in place.
+"""
 
 from __future__ import annotations
 
-import csv
 import json
 import os
-import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import Any, Union
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, Union
 
 from filelock import FileLock, Timeout
 
-from ..support.atomic import replacing
+from ..support.atomic import write_text
 
 STATE = ".patta"
-TABLE_FORMATS = ("csv", "jsonl")
-COCO_FORMAT = "json"
-PICTURE_FOLDERS = (
-    "masks", "overlays", "uncertainty", "scores", "restored", "mattes", "depth", "flow", "geojson",
-)  # fmt: skip
 
-Row = dict[str, Union[str, float, None]]
+Row = dict[str, Union[str, float, None]]  # Of the table of results.
+
+
+class Manifest(NamedTuple):
+    fingerprint: Mapping[str, str]
+    folders: Sequence[str]
+    tables: Sequence[str]
+
+    @classmethod
+    def of(cls, folder: Path) -> Manifest:
+        """An empty one if patta has not written to the folder."""
+        path = folder / STATE / "run.json"
+        content = json.loads(path.read_bytes()) if path.is_file() else {}
+        folders, tables = content.pop("pictures", []), content.pop("tables", [])
+        return cls(content, folders, tables)
+
+    def write(self, folder: Path) -> None:
+        content = {**self.fingerprint, "pictures": [*self.folders], "tables": [*self.tables]}
+        write_text(folder / STATE / "run.json", json.dumps(content, indent=1))
 
 
 def result_folders(folder: Path) -> Sequence[str]:
     """The names of the subfolders that hold results, if `predict` has written to this folder."""
-    return PICTURE_FOLDERS if (folder / STATE).is_dir() else ()
+    return Manifest.of(folder).folders
 
 
-def require_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise ValueError(f"{path} must be a {' or '.join(suffixes)} file.")
+class _Entry(NamedTuple):
+    """The last line about an image."""
+
+    files: Sequence[str]
+    stamp: str | None  # What the image was when its results were made; None until they are.
+    journal: Path
+    offset: int
 
 
-def check_target(
-    path: Path, suffixes: tuple[str, ...], overwrite: bool, inputs: Iterable[Path | str | None]
-) -> None:
-    """Refuse a file to write before the work for it is done."""
-    require_suffix(path, suffixes)
-    if not path.exists():
-        return
-    if any(given and os.path.exists(given) and path.samefile(given) for given in inputs):
-        raise ValueError(f"{path} is an input of this command. Choose another --out.")
-    if not overwrite:
-        raise FileExistsError(f"{path} exists. Choose another --out, or pass --overwrite.")
+class Journal:
+    """Writes to a folder of results, and never changes a file that it did not write."""
 
-
-class Store:
-    """A folder of results.
-
-    `.patta/run.json` says what they were made with. Each process appends to a journal of its own,
-    a line for each image once its pictures are in place; the table is made from those lines.
-    """
-
-    def __init__(self, folder: Path, settings: Mapping[str, str], pictures: Sequence[str]) -> None:
-        self.folder, self.settings = folder, {**settings, "pictures": list(pictures)}
-        self.state = folder / STATE
-        self.manifest = self.state / "run.json"
-        self.journal = self.state / f"{time.time_ns():020}-{uuid.uuid4().hex}.jsonl"
-        self.tables = {form: folder / f"results.{form}" for form in (*TABLE_FORMATS, COCO_FORMAT)}
-        self.lock = threading.Lock()
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.state = folder, folder / STATE
+        self._path = self.state / f"{time.time_ns():020}-{uuid.uuid4().hex}.jsonl"
+        self._appending = threading.Lock()
+        self._entries: dict[str, _Entry] = {}  # By the image's name.
+        self._owners: dict[str, str] = {}  # For each file, the name of its image.
 
     @contextmanager
-    def held(self, inputs: Sequence[str], overwrite: bool) -> Iterator[None]:
-        """Keep other commands out of the folder, or raise with nothing changed.
-
-        The system lets go of the lock if the process is killed.
-        """
-        if not self.state.exists():  # Leave no trace in a folder that is refused.
-            self._check(inputs, overwrite)
+    def locked(self) -> Iterator[None]:
+        """Keep other commands out of the folder. The system lets go if the process is killed."""
         self.state.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.state / "lock").acquire(timeout=0)
@@ -82,113 +79,116 @@ class Store:
                 f"Another command is writing to {self.folder}. Wait, or choose another --out."
             ) from None
         with lock:
-            self._check(inputs, overwrite)
             yield
 
-    def _pictures(self) -> list[Path]:
-        return [self.folder / name for name in PICTURE_FOLDERS if (self.folder / name).exists()]
-
-    def has_results(self) -> bool:
-        return bool(self._pictures()) or any(self.state.glob("*.jsonl"))
-
-    def _check(self, inputs: Sequence[str], overwrite: bool) -> None:
-        pictures, before = self._pictures(), self._before()
-        tables = [path for path in self.tables.values() if path.exists()]
-        own = [*before["pictures"], *(path.name for path in tables)] if before else []
-        if others := [path for path in (*pictures, *tables) if path.name not in own]:
-            raise FileExistsError(f"{others[0]} exists, but is not patta's. Choose another --out.")
-        places = tuple(os.path.realpath(path) + os.sep for path in pictures)
-        for image in inputs if places else ():
-            if os.path.realpath(image).startswith(places):
-                raise ValueError(f"The input {image} lies among the results. Choose another --out.")
-        if not overwrite and self.has_results() and (changed := self.differences()):
-            raise FileExistsError(
-                f"{self.folder} holds the results of a run that differs in: {', '.join(changed)}. "
-                "Choose another --out, or pass --overwrite to delete them."
-            )
-
-    def begin(self, overwrite: bool) -> None:
-        """The manifest changes last, so a kill here cannot leave old results under new settings."""
-        journals = list(self.state.glob("*.jsonl")) if overwrite else []
-        tables = [self.tables[form] for form in (self.tables if overwrite else TABLE_FORMATS)]
-        for path in (*tables, *journals, *self.state.glob(".draft-*")):
-            path.unlink(missing_ok=True)
-        for path in self._pictures() if overwrite else ():
-            shutil.rmtree(path)
-        with replacing(self.manifest) as draft:
-            draft.write_text(json.dumps(self.settings, indent=1))
-
-    def _before(self) -> dict[str, Any]:
-        return json.loads(self.manifest.read_bytes()) if self.manifest.exists() else {}
-
-    def differences(self) -> list[str]:
-        before = self._before()
-        return [name for name, value in self.settings.items() if before.get(name) != value]
-
-    def add(
-        self, name: str, stamp: str, rows: list[Row], pictures: Mapping[str, bytes | None]
-    ) -> None:
-        """A picture without content is in its place already."""
-        for file, content in pictures.items():
-            if content is not None:
-                with replacing(self.folder / file, self.state) as draft:
-                    draft.write_bytes(content)
-        line = json.dumps({"name": name, "stamp": stamp, "files": list(pictures), "rows": rows})
-        with self.lock, self.journal.open("ab") as stream:
-            stream.write(line.encode() + b"\n")
-
-    def _entries(self) -> Iterator[tuple[dict[str, Any], Path, int]]:
-        """Every journal's lines, oldest first, with where each starts."""
-        for journal in sorted(self.state.glob("*.jsonl")):
-            with journal.open("rb") as stream:
-                start = 0
+    def load(self) -> None:
+        """Read what all processes have written so far, oldest first."""
+        self._entries, self._owners = {}, {}
+        for path in self._journals():
+            with path.open("rb") as stream:
+                offset = 0
                 for line in stream:
                     with suppress(ValueError):  # A kill may have cut the last line short.
-                        yield json.loads(line), journal, start
-                    start += len(line)
+                        fields = json.loads(line)
+                        entry = _Entry(fields["files"], fields.get("stamp"), path, offset)
+                        self._record(fields["name"], entry)
+                    offset += len(line)
 
-    def finished(self) -> dict[str, str | None]:
-        """By name, the stamp that an image had when its results were made, if they are there."""
-        return {
-            entry["name"]: entry["stamp"]
-            if all((self.folder / file).is_file() for file in entry["files"])
-            else None
-            for entry, _, _ in self._entries()
-        }
+    def _journals(self) -> list[Path]:
+        return sorted(self.state.glob("*.jsonl"))
+
+    def _record(self, name: str, entry: _Entry) -> None:
+        for file in self._files_of(name):
+            del self._owners[file]
+        self._entries[name] = entry
+        self._owners.update(dict.fromkeys(entry.files, name))
+
+    def _files_of(self, name: str) -> list[str]:
+        """Without those that another image has taken over since, as `a.bmp` may from `a.jpg`."""
+        listed = self._entries[name].files if name in self._entries else ()
+        return [file for file in listed if self._owners.get(file) == name]
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self._entries)
+
+    def is_done(self, name: str, stamp: str) -> bool:
+        """Whether an image's results are all there, and were made from it as it is now."""
+        entry = self._entries.get(name)
+        if entry is None or entry.stamp != stamp or self._files_of(name) != entry.files:
+            return False
+        return all((self.folder / file).is_file() for file in entry.files)
+
+    def require_free(self, folders: Iterable[str], tables: Iterable[str]) -> None:
+        """Raise if one of the subfolders or tables that a run would write is the user's."""
+        manifest = Manifest.of(self.folder)
+        for name in (*folders, *tables):
+            is_ours = name in manifest.folders or name in manifest.tables
+            if not is_ours and os.path.lexists(self.folder / name):
+                raise FileExistsError(self._not_ours(name))
+
+    def _not_ours(self, name: str) -> str:
+        return f"{self.folder / name} exists, but is not patta's. Move it, or choose another --out."
+
+    def begin(self, fingerprint: Mapping[str, str], folders: Sequence[str], afresh: bool) -> None:
+        """Delete the tables, which only come once a run is complete, and all results if `afresh`.
+
+        The manifest changes last, so a kill cannot leave old results under a new fingerprint.
+        """
+        before = Manifest.of(self.folder)
+        self._delete(before.tables)
+        for draft in self.state.glob(".draft-*"):
+            draft.unlink()
+        if afresh:
+            self._delete(self._owners)
+            for path in self._journals():
+                path.unlink()
+        # A subfolder that still holds files of the user's stays patta's to write to.
+        remaining = [name for name in before.folders if (self.folder / name).exists()]
+        Manifest(fingerprint, sorted({*remaining, *folders}), tables=[]).write(self.folder)
+
+    def _delete(self, files: Iterable[str]) -> None:
+        """With the subfolders that this leaves empty. A path that leads outside is passed over."""
+        paths = [x for x in map(PurePosixPath, files) if not x.anchor and ".." not in x.parts]
+        for path in paths:
+            if not (self.folder / path).is_dir():
+                (self.folder / path).unlink(missing_ok=True)
+        parents = {parent for path in paths for parent in path.parents if parent.name}
+        for parent in sorted(parents, reverse=True):
+            with suppress(OSError):  # It is not empty.
+                (self.folder / parent).rmdir()
+
+    def claim(self, name: str, files: Sequence[str]) -> None:
+        """List the files that an image is about to get, and delete those that it no longer gets."""
+        for file in files:
+            if file not in self._owners and os.path.lexists(self.folder / file):
+                raise ValueError(self._not_ours(file))
+        self._delete(set(self._files_of(name)) - set(files))
+        if files:
+            self._append({"name": name, "files": files})
+
+    def add(self, name: str, stamp: str, files: Sequence[str], rows: Sequence[Row]) -> None:
+        """Record an image as done."""
+        self._append({"name": name, "stamp": stamp, "files": files, "rows": rows})
+
+    def _append(self, fields: Mapping[str, object]) -> None:
+        line = json.dumps(fields).encode() + b"\n"
+        try:
+            with self._appending, self._path.open("ab") as stream:
+                stream.write(line)
+        except OSError as error:  # A failed write does not name its file.
+            raise OSError(error.errno, error.strerror, str(self._path)) from error
+
+    def claim_tables(self, tables: Collection[str]) -> None:
+        self.require_free([], tables)
+        Manifest.of(self.folder)._replace(tables=list(tables)).write(self.folder)
 
     def rows(self, names: Iterable[str]) -> Iterator[Row]:
-        places = {entry["name"]: (journal, start) for entry, journal, start in self._entries()}
+        """The rows of these images. They are read from the journals, as they may be many."""
         with ExitStack() as stack:
-            journals = {journal for journal, _ in places.values()}
-            streams = {journal: stack.enter_context(journal.open("rb")) for journal in journals}
+            streams = {path: stack.enter_context(path.open("rb")) for path in self._journals()}
             for name in names:
-                journal, start = places[name]
-                streams[journal].seek(start)
-                for row in json.loads(streams[journal].readline())["rows"]:
+                entry = self._entries[name]
+                streams[entry.journal].seek(entry.offset)
+                for row in json.loads(streams[entry.journal].readline())["rows"]:
                     yield {"file": name, **row}
-
-    def write_table(self, names: Iterable[str], form: str) -> Path:
-        text: Any = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
-        with replacing(self.tables[form], self.state) as draft, draft.open("w", **text) as stream:
-            writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
-            for index, row in enumerate(self.rows(names)):
-                if form == "jsonl":
-                    stream.write(json.dumps(row, ensure_ascii=False) + "\n")
-                    continue
-                if index == 0:
-                    writer.writerow(row)
-                writer.writerow(map(_no_formula, row.values()))
-        return self.tables[form]
-
-    def write_coco(self, entries: Iterable[Mapping[str, object]]) -> None:
-        with replacing(self.tables[COCO_FORMAT], self.state) as draft, draft.open("w") as stream:
-            stream.write("[")
-            for index, entry in enumerate(entries):
-                stream.write(",\n" * (index > 0) + json.dumps(entry))
-            stream.write("]\n")
-
-
-def _no_formula(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula, even in quotes."""
-    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if risky else cell

@@ -6,41 +6,32 @@ import copy
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Union, cast
 
 import numpy as np
 
-from ..engine.sweep import Tiling
 from ..kinds.kind import Pairs
 from ..merging.merge import MergeMode
 from ..merging.scores import Activation, Threshold
-from ..policies.policy import PolicyLike, Views
-from ..support import checks
-from ..wrappers import TTAWrapper
-from . import inputs
-from .bands import Bands
-from .building import alias_text, colours, cropping
-from .building.members import Members, ModelOrPath, Runtime
-from .building.overrides import Overrides, Sides, as_size
-from .building.wrapping import Wrapping, fit_members
-from .feed import Feed
-from .folders import FolderRun, Summary
+from ..policies.policy import PolicyLike, Views, as_policy
+from ..wrappers import TTAWrapper, plan_of
+from . import inputs, policy
+from .build import build
+from .folder import Folder, Summary
 from .images import InMemory, Location
 from .inputs import Locations, Sample, as_paths
-from .job import Job
 from .labelled import Labelled
 from .labels import find as find_labels
-from .options import MAX_PIXELS, OVERLAP, option
-from .preprocessing import Centre, Numbers
+from .members import ModelOrPath
+from .options import MAX_PIXELS, OVERLAP, Options, Sides
+from .preprocessing import Numbers
 from .ranks import Ranks
-from .reader import Reader
-from .reporting import OnError, Reporter
-from .result import Result
-from .scenes.scene_results import ready
-from .tasks import check_options
+from .reporter import OnError, Reporter
+from .result import Result, SceneResult
+from .run import Runner
 
 Input = Union[Location, InMemory]
 
@@ -67,7 +58,8 @@ class Pipeline:
         mean, std: For `(pixel / 255 - mean) / std`: one value, or one for each channel.
         resize: A side, or a height and a width, in place of the config's resizes and crop.
         resize_short: The same, but for the short side, with the ratio kept.
-        crop: The size of a classifier's central crop, after the resize.
+        crop: A classifier's centre crop, after the resize. It is the plain view, and the other
+            views are cut from before it.
         bgr: The model takes blue first.
         bands: Which bands the model gets, in order. They count from 1.
         max_value: The number that stands for 1, in place of 255 or 65535. Floats need it.
@@ -94,7 +86,7 @@ class Pipeline:
         batch_size: The most images in a batch.
     """
 
-    __slots__ = ("_job", "_root")  # So that setting an option afterwards is an error.
+    __slots__ = ("_runner",)  # So that setting an option afterwards is an error.
 
     def __init__(
         self,
@@ -143,75 +135,24 @@ class Pipeline:
         max_pixels: int = MAX_PIXELS,
         batch_size: int = 8,
     ) -> None:
+        keywords = locals()
         if transforms is None:
             raise TypeError(
                 'transforms must be a policy, a policy file or aliases such as "hflip", not None. '
                 'For the plain model, give "none".'
             )
-        if tile is None and overlap != OVERLAP:
-            raise ValueError(f"{option('overlap')} is that of tiles, so it needs {option('tile')}.")
-        runtime = Runtime(backend, device, threads, precision)
-        members = Members.open(model, runtime, any_size, config, no_config)
-        if alias_text.is_file(transforms):
-            members = members.chosen_by(cast(Location, transforms))
-        wrapping = Wrapping(
-            merge, activation, flip_pairs, early_exit, scaled, multi_label, threshold, output_index,
-            pad_to_multiple, iou_threshold, score_floor, value_range, channels_last or None,
-        )  # fmt: skip
-        overrides = Overrides(
-            mean, std, resize, resize_short, crop, bgr, tile is not None, max_value
-        )
-        wrapper, task_type = wrapping.build(members, transforms, task, overrides)
-        extras, normalize = task_type.extra_inputs, overrides.normalize(members.each[0].config)
-        taken = Bands.of(members.channels(extras, normalize), bands, max_value)
-        later = None if after is None else os.path.abspath(after)
-        max_pixels = checks.whole("max_pixels", max_pixels)
-        reader = Reader(taken, max_pixels, members.second_input(extras), later, normalize.bgr)
-        layouts = members.layouts(extras, any_size, taken.channels or 3)
-        wrapper.data_format = layouts[0].data_format
-
-        steps = [overrides.steps(member.config, layouts[0].channels) for member in members]
-        crops = any(isinstance(step, Centre) for step in itertools.chain(*steps))
-        wanted = {"uncertainty": uncertainty, "save_scores": save_scores, "rle": rle}
-        asked = {"tile": tile, "crop": crops, "top_k": top_k != 1, "min_score": min_score, **wanted}
-        check_options(task_type, filter(asked.get, asked))
-        normalizes = frozenset(overrides.normalize(member.config) for member in members)
-        if not alias_text.is_file(transforms):  # A file's views stay as they were measured.
-            wrapper.transforms = colours.on_true_colours(wrapper.transforms, normalizes)
-        steps = cropping.leave_to_views(wrapper, transforms, steps) if crop is None else steps
-        tiling = None if tile is None else Tiling.of(as_size("tile", tile), overlap, None)
-        has_extras = bool(extras or reader.second)
-        preprocessing, layout = fit_members(wrapper, members, layouts, steps, tiling, has_extras)
-
-        own_task = task_type(
-            wrapper,
-            _names(class_names) or members.class_names(),
-            checks.whole("top_k", top_k),
-            checks.number("min_score", min_score, 0, 1),
-            channels=layout.channels,
-            bgr=normalize.bgr,
-            **wanted,
-        )
-        feed = Feed(preprocessing, layout, extras, reader, checks.whole("batch_size", batch_size))
-        settings = {
-            "options": (task_type.name, wrapping, tiling, any_size, precision),
-            "config": [(m.config.pad_to_multiple, m.config.kind_options) for m in members],
-            "preprocessing": (steps, taken, reader.after),
-            "class names": own_task.class_names,
-            "outputs": (wanted, top_k, min_score),
-        }
-        self._job = Job(members.each, own_task, feed, normalizes, settings)
-        self._root = None if root is None else Path(root)
+        options = Options(**{field.name: keywords[field.name] for field in fields(Options)})
+        self._runner = build(model, transforms, options)
 
     @property
     def wrapper(self) -> TTAWrapper:
         """What runs on the preprocessed images."""
-        return self._job.task.wrapper
+        return self._runner.wrapper
 
     @property
     def class_names(self) -> tuple[str, ...]:
         """By class id; empty if neither the config nor the options name them."""
-        return self._job.task.class_names
+        return self._runner.task.class_names
 
     @property
     def tuning(self) -> Any:
@@ -220,43 +161,40 @@ class Pipeline:
 
     def __call__(self, image: Input, after: Input | None = None) -> Result:
         """The result for a file, a Pillow image or an `[H, W, C]` array, and its second date."""
-        if isinstance(image, (str, os.PathLike)):
-            if os.path.isdir(image):
-                raise IsADirectoryError(f"{image} is a folder. Give it to map() or to save().")
-            sample = Sample(os.path.abspath(image), "", "")
+        if isinstance(after, (str, os.PathLike)):
+            after = os.path.abspath(after)
+        if not isinstance(image, (str, os.PathLike)):
+            sample = Sample("", "The image", "", pixels=image, after=after)
+        elif os.path.isdir(image):
+            raise IsADirectoryError(f"{image} is a folder. Give it to map() or to save().")
         else:
-            sample = Sample("", "The image", "", pixels=image)
-        later = os.path.abspath(after) if isinstance(after, (str, os.PathLike)) else after
-        chunks = [[sample._replace(after=later)]]
-        (result,) = self._job.stream(chunks, lambda _, result: ready(result), Reporter())
+            sample = Sample(os.path.abspath(image), "", "", after=after)
+        (result,) = self._runner.run([[sample]], _for_caller, Reporter())
         return result
 
-    def map(
-        self,
-        inputs: Input | Iterable[Input],
-        *,
-        on_error: OnError = None,
-    ) -> Iterator[Result]:
+    def map(self, inputs: Input | Iterable[Input], *, on_error: OnError = None) -> Iterator[Result]:
         """The results for images, folders and list files, with the next images read meanwhile.
 
         They come in the order given, and by name within a folder or a list file. An image that
         fails raises an error, unless `on_error` is there to be called with its name and the error.
         """
-        samples = self._samples(inputs)
-        chunks = iter(lambda: list(itertools.islice(samples, self._job.feed.batch_size)), [])
-        return self._job.stream(chunks, lambda _, result: ready(result), Reporter(on_error))
+        samples, batch_size = self._samples(inputs), self._runner.options.batch_size
+        chunks = iter(lambda: list(itertools.islice(samples, batch_size)), [])
+        return self._runner.run(chunks, _for_caller, Reporter(on_error))
 
     def _samples(self, given: Input | Iterable[Input]) -> Iterator[Sample]:
-        is_one = isinstance(given, (str, os.PathLike)) or not isinstance(given, Iterable)
-        is_one = is_one or (isinstance(given, np.ndarray) and given.ndim < 4)
-        many: Any = [given] if is_one else given
-        for index, each in enumerate(many):
+        is_image = isinstance(given, np.ndarray) and given.ndim < 4
+        is_one = (
+            is_image or isinstance(given, (str, os.PathLike)) or not isinstance(given, Iterable)
+        )
+        for index, each in enumerate(cast(Iterable[Input], [given] if is_one else given)):
             if not isinstance(each, (str, os.PathLike)):
                 # A copy, since a video reader may fill the same buffer with its next frame.
                 yield Sample("", f"Image {index}", "", pixels=copy.copy(each))
             elif os.path.exists(each):
-                yield from inputs.find([Path(each)], self._root)[1]
-            else:
+                _, found = inputs.find([Path(each)], self._runner.root)
+                yield from found
+            else:  # It fails in its turn, like any image that cannot be read.
                 yield Sample(os.path.abspath(each), "", "")
 
     def save(
@@ -273,11 +211,12 @@ class Pipeline:
         """Write what `patta predict` writes, or resume it, and give the table's path.
 
         `coco` is an annotation file, with whose ids `out` also gets COCO's results.json. An image
-        that fails raises an error, unless `on_error` is there, as for `map`.
+        that fails raises an error, unless `on_error` is there, as for `map`. Only a saved model
+        can resume, as Python code cannot be compared with an earlier run's.
         """
-        ids = None if coco is None else Path(coco)
-        run = FolderRun(self._job, self._root, overlay, Ranks(), Reporter(on_error), ids)
-        return cast(Summary, run.write(as_paths(inputs), Path(out), format, overwrite)).table
+        folder = Folder(Path(out), self._runner, overlay, Ranks(), Reporter(on_error))
+        annotations = None if coco is None else Path(coco)
+        return cast(Summary, folder.write(as_paths(inputs), format, annotations, overwrite)).table
 
     def labelled(
         self,
@@ -288,32 +227,50 @@ class Pipeline:
         ranks: Ranks | None = None,
     ) -> Labelled:
         """The batches that `evaluate` and `tune` read, from what the command takes."""
-        paths = as_paths(images)
-        _, samples = inputs.find(paths, self._root)
-        count = partial(self._job.count_classes, samples)
+        runner, paths, ranks = self._runner, as_paths(images), ranks or Ranks()
+        _, samples = inputs.find(paths, runner.root)
         path = None if labels is None else Path(labels)
-        found = find_labels(self._job.task, samples, paths, path, count)
-        ranks = ranks or Ranks()
-        chunks = ranks.share(found.samples, self._job.feed.batch_size)
-        return Labelled(self._job, chunks, found, reporter or Reporter(), ranks)
+        found = find_labels(
+            runner.task, samples, paths, path, partial(runner.count_classes, samples)
+        )
+        chunks = ranks.share(found.samples, runner.options.batch_size)
+        return Labelled(runner, chunks, found, reporter or Reporter(), ranks)
 
     def with_wrapper(self, wrapper: TTAWrapper) -> Pipeline:
-        """A copy that runs another wrapper of the same model, such as a tuned one."""
+        """A copy that runs another wrapper of the same model, such as a tuned one.
+
+        The wrapper takes the preprocessed images. Its changes of colour are made to true colours.
+        """
+        given = as_policy(wrapper.transforms)
+        views = on_true_colours(self, given)
+        if views is not given:
+            tuning = wrapper.tuning
+            wrapper = wrapper.with_views(
+                views, weights=wrapper.weights, early_exit=wrapper.early_exit
+            )
+            wrapper.tuning = tuning
+        task = replace(self._runner.task, kind=plan_of(wrapper).kinds[0])
         other = copy.copy(self)
-        other._job = replace(self._job, task=replace(self._job.task, wrapper=wrapper))
+        other._runner = replace(self._runner, wrapper=wrapper, task=task)
         return other
 
 
-def on_true_colours(pipeline: Pipeline, policy: Views) -> Views:
-    """The policy, with its changes of colour made on the pixels before they were normalised."""
-    return colours.on_true_colours(policy, pipeline._job.normalizes)
+def _for_caller(sample: Sample, result: Result) -> Result:
+    if isinstance(result, SceneResult):
+        result.run_if_small()
+    return result
 
 
-def job_of(pipeline: Pipeline) -> Job:
-    return pipeline._job
+def on_true_colours(pipeline: Pipeline, views: Views) -> Views:
+    """The views, with their changes of colour made to the pixels from before normalisation.
+
+    The pipeline's own transforms stay as they are, since those of a policy file were measured so.
+    """
+    recipes = as_policy(pipeline.wrapper.transforms).recipes
+    own = [transform for recipe in recipes for transform, _ in recipe]
+    return policy.on_true_colours(views, pipeline._runner.normalizes, kept=own)
 
 
-def _names(given: Sequence[str] | Location | None) -> tuple[str, ...]:
-    if isinstance(given, (str, os.PathLike)):
-        return inputs.class_names(Path(given))
-    return () if given is None else tuple(map(str, given))
+def runner_of(pipeline: Pipeline) -> Runner:
+    """For the command, which has a progress bar and ranks of its own."""
+    return pipeline._runner

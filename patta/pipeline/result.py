@@ -1,38 +1,49 @@
-"""What a pipeline makes of one image, and the base of the tasks that make and write it."""
+"""What a pipeline gives for one image. A picture is a scene with one strip and no place."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Optional, TypeVar, cast
+from pathlib import Path
+from typing import Callable, cast
 
 import numpy as np
 
-from ..engine.outcomes import Outcome
+from ..arrays.sizes import Size
 from ..kinds.instances import Objects
-from ..kinds.kind import Bound, Output
-from ..merging.scores import Classes, require_numbers
-from ..models.programs import Program
-from ..views.routes import Route
-from ..wrappers import TTAWrapper, plan_of
-from .feed import Item
-from .images import Location, as_npy, encode, write_image
-from .journal import Row
-from .labels import Entry
-from .options import option
-from .preprocessing import Normalize
+from ..support.atomic import replacing
+from ..support.progress import bar
+from . import drawing, geofiles
+from .batching import LoadedImage
+from .images import Location, write_image
+from .options import OptionError, option, require_suffix
+from .reporter import Advance
+from .tasks import MAPS, Decoded, Row, Task, magnified, rounded
 
-OwnBound = TypeVar("OwnBound", bound=Bound[Any])
-Values = tuple[np.ndarray, Optional[np.ndarray]]  # A result's value and its scores.
+SMALL_SCENE = 2048 * 2048  # A scene of up to so many pixels is run at once, like any image.
+# A scene keeps these once it has been run. The other maps have a plane for each class.
+_LIGHT_MAPS = ("value", "entropy", "agreement")
 
-MAPS = ("value", "entropy", "agreement", "scores", "std")  # The arrays of a result that is a map.
-# The options of the tasks that choose among classes.
-OF_CLASSES = ("activation", "multi_label", "threshold", "uncertainty", "save_scores")
+Strips = Callable[[Advance], Iterator[Decoded]]  # From the top down. Each call may run the model.
 
 
-@dataclass(frozen=True, eq=False)
+def _no_progress(steps: float) -> None:
+    pass
+
+
 class Result:
     """One image's result, as NumPy arrays in that image's own pixels.
+
+    >>> import numpy as np, patta as tta
+    >>> pipeline = tta.Pipeline(lambda x: x, "hflip", task="segment", mean=0, std=1)
+    >>> result = pipeline(np.uint8([[[9, 0, 0], [0, 0, 9]]]))
+    >>> result.value.tolist(), result.scores.shape
+    ([[0, 2]], (3, 1, 2))
+    >>> result.rows()
+    [{'class': 0, 'pixels': 1}, {'class': 2, 'pixels': 1}]
 
     | Task | `value` | `scores` |
     | classify | The class id; with `multi_label`, all ids found | `[C]` |
@@ -47,174 +58,241 @@ class Result:
 
     `scores` is None if the model gives none. `std`, `entropy`, `agreement` and `views_used` are
     those of a `Prediction`, for a pipeline with `uncertainty=True`. The maps of a masked array
-    are masked where it is.
+    are masked where it is. `image` is the upright `[H, W, C]` input in 0..255, and `path` is its
+    file, if it has one.
     """
 
-    value: np.ndarray
-    scores: np.ndarray | None = field(repr=False)
-    image: np.ndarray = field(repr=False)  # [H, W, C] in 0..255, upright.
-    path: str | None  # None for an image that is no file.
-    task: Task = field(repr=False)
-    std: np.ndarray | None = field(default=None, repr=False)
-    entropy: np.ndarray | None = field(default=None, repr=False)
-    agreement: np.ndarray | None = field(default=None, repr=False)
-    views_used: int | None = field(default=None, repr=False)
-    objects: Objects | None = field(default=None, repr=False)
+    def __init__(self, task: Task, loaded: LoadedImage, decoded: Decoded) -> None:
+        self.task, self.path = task, loaded.sample.path or None
+        self._image, self._decoded = loaded.image, decoded
+
+    def __repr__(self) -> str:
+        return f"Result(value={self.value!r}, path={self.path!r})"
+
+    def decoded(self, maps: Collection[str] = ()) -> Decoded:
+        """The whole result, with at least the named maps."""
+        return self._decoded
+
+    def _array(self, name: str) -> np.ndarray | None:
+        decoded = self.decoded([name])
+        x = getattr(decoded, name)
+        if x is None or not self.task.gives_maps:
+            return x
+        return self._marking_gaps(x, decoded)
+
+    def _marking_gaps(self, x: np.ndarray, decoded: Decoded) -> np.ndarray:
+        if decoded.valid is None:
+            return x
+        return np.ma.masked_array(x, np.broadcast_to(~magnified(decoded.valid, x), x.shape).copy())
+
+    @cached_property
+    def value(self) -> np.ndarray:
+        return cast(np.ndarray, self._array("value"))
+
+    @cached_property
+    def scores(self) -> np.ndarray | None:
+        return self._array("scores")
+
+    @cached_property
+    def std(self) -> np.ndarray | None:
+        return self._array("std")
+
+    @cached_property
+    def entropy(self) -> np.ndarray | None:
+        return self._array("entropy")
+
+    @cached_property
+    def agreement(self) -> np.ndarray | None:
+        return self._array("agreement")
+
+    @property
+    def views_used(self) -> int | None:
+        return self.decoded().views_used
+
+    @property
+    def objects(self) -> Objects | None:
+        return self.decoded().objects
 
     @property
     def masks(self) -> np.ndarray | None:
         return None if self.objects is None else self.objects.masks
 
+    @property
+    def image(self) -> np.ndarray:
+        return self._image
+
+    def rows(self) -> list[Row]:
+        """The classes, boxes or points with their names, as the command's table lists them."""
+        return self.task.rows(self.decoded())
+
     def draw(self, path: Location | None = None) -> np.ndarray:
         """The result drawn on its image, as an RGB array. It is also saved to `path`, if given."""
-        pixels = self.task.draw(replace(self, value=np.ma.filled(self.value, 0)))
+        pixels = drawing.draw(self.task, self.image, self.decoded())
         if path is not None:
             write_image(path, pixels)
         return pixels
 
-    def rows(self) -> list[Row]:
-        """The classes, boxes or points with their names, as the command's table lists them."""
-        value = self.value
-        if isinstance(value, np.ma.MaskedArray):
-            missing = np.ma.getmaskarray(value)[(0,) * (value.ndim - 2)]
-            # Runs need every pixel, so there those without data count as background.
-            value = value.filled(0) if self.task.rle else value.data[..., None, ~missing]
-            if not value.size:
-                return []
-        return self.task.rows(replace(self, value=value))
+
+class SceneResult(Result):
+    """A result with a place on the map, whose model runs when it is saved or an array is asked for.
+
+    Where the scene has no data, maps hold NaN or the largest number of their type, such as 255.
+    """
+
+    def __init__(self, task: Task, loaded: LoadedImage, strips: Strips, steps: int = 1) -> None:
+        """`steps` is how far `strips` moves a progress bar."""
+        assert loaded.scene
+        self.task, self.path, self.scene = task, loaded.sample.path, loaded.scene
+        self._strips, self._steps = strips, steps
+        self._read_image = None if loaded.is_windowed else loaded.image
+        self._held: Decoded | None = None
+        self._held_maps: set[str] = set()  # Those that it was asked for, which the model may lack.
+
+    def __repr__(self) -> str:
+        return f"SceneResult(path={self.path!r})"
+
+    def require_room(self) -> None:
+        self.scene.require_room("Save the result, and look at that in a GIS.")
+
+    def run_if_small(self) -> None:
+        """Then its errors come now, and its file may go."""
+        if math.prod(self.scene.size) <= min(SMALL_SCENE, self.scene.max_pixels):
+            self.decoded(MAPS)
+            self._read_image = self.image
+
+    @property
+    def image(self) -> np.ndarray:
+        if self._read_image is None:
+            self.require_room()
+            self._read_image = self.scene.read(self.scene.whole).dates[0]
+        return self._read_image
+
+    def strips(self, maps: Collection[str], advance: Advance = _no_progress) -> Iterator[Decoded]:
+        """The result from the top down, with at least the named maps. What is held is one strip."""
+        if self._held is not None and self._held_maps.issuperset(maps):
+            return iter([self._held])
+        return self._strips(advance)
+
+    def decoded(self, maps: Collection[str] = (), advance: Advance = _no_progress) -> Decoded:
+        if self._held is not None and self._held_maps.issuperset(maps):
+            return self._held
+        if self.task.gives_maps:
+            self.require_room()
+            wanted = {*_LIGHT_MAPS, *self._held_maps, *maps}
+            self._held = _joined(self._strips(advance), wanted, self.scene.size)
+        else:
+            wanted = set(MAPS)
+            (self._held,) = self._strips(advance)
+        self._held_maps = wanted
+        return self._held
+
+    def _marking_gaps(self, x: np.ndarray, decoded: Decoded) -> np.ndarray:
+        """In a type that all strips share, and that has a number to spare for no data."""
+        has_few_classes = decoded.scores is not None and len(decoded.scores) < 256
+        id_type = "uint8" if has_few_classes else "uint16"
+        dtype = np.dtype("float32" if x.dtype.kind == "f" else id_type)
+        x = x.astype(dtype, copy=False)
+        if decoded.valid is None:
+            return x
+        return np.where(magnified(decoded.valid, x), x, dtype.type(geofiles.no_data(dtype)))
+
+    def save(
+        self,
+        path: Location,
+        *,
+        scores: Location | None = None,
+        uncertainty: Location | None = None,
+        progress: bool = True,
+    ) -> None:
+        """Write the value as a GeoTIFF, or boxes as GeoJSON. Each file appears whole or not at all.
+
+        Args:
+            path: A .tif file for a map, and a .geojson file for boxes.
+            scores: A .tif file for the merged scores, with a band for each class.
+            uncertainty: A .tif file for the entropy, from a pipeline with `uncertainty=True`.
+            progress: Show a bar that counts tiles, in a terminal or a notebook.
+        """
+        given = {"value": path, "scores": scores, "entropy": uncertainty}
+        files = {name: Path(x) for name, x in given.items() if x is not None}
+        self._check_files(files)
+        with bar("Tiles", self._steps, progress) as advance:
+            if self.task.gives_maps:
+                self.write_maps(files, advance)
+            else:
+                self.decoded(advance=advance)
+                with replacing(Path(path)) as draft:
+                    draft.write_bytes(self.geojson())
+
+    def _check_files(self, files: Mapping[str, Path]) -> None:
+        is_map = self.task.gives_maps
+        if not is_map and len(files) > 1:
+            raise ValueError("Boxes hold their own scores. Leave out scores= and uncertainty=.")
+        if not is_map and not geofiles.can_locate(self.scene.place):
+            raise ValueError("GeoJSON needs a scene with a CRS, and a transform or control points.")
+        if "entropy" in files and not self.task.options.uncertainty:
+            raise ValueError(f"The pipeline needs {option('uncertainty')} to measure that.")
+        for path in files.values():
+            require_suffix(path, (".tif", ".tiff") if is_map else (".geojson", ".json"))
+            if path.exists() and any(path.samefile(x.raster.path) for x in self.scene.dates):
+                raise ValueError(f"{path} is the scene itself. Choose another file.")
+        if len({path.resolve() for path in files.values()}) < len(files):
+            raise ValueError("The value, the scores and the uncertainty need a file each.")
+
+    def geojson(self) -> bytes:
+        boxes = self.value
+        properties = [
+            {**self.task.class_columns(int(class_id)), "score": rounded(score)}
+            for class_id, score in boxes[:, :2].tolist()
+        ]
+        return geofiles.features(boxes, properties, self.scene.place)
+
+    def write_maps(
+        self, files: Mapping[str, Path], advance: Advance, drafts: Path | None = None
+    ) -> int:
+        """Write the named maps as GeoTIFFs, in one pass. Gives the value's number of planes.
+
+        Each file begins as a draft, and no draft gets its name before all are complete.
+        """
+        with ExitStack() as stack:
+            paths = {name: stack.enter_context(replacing(x, drafts)) for name, x in files.items()}
+            top = 0
+            for strip in self.strips(files, advance):
+                height, width = strip.value.shape[-2:]
+                for name, path in paths.items():
+                    if name not in strip.maps():
+                        raise OptionError(f"The model's output gives no {name} to save.")
+                    planes = self._marking_gaps(strip.maps()[name], strip).reshape(
+                        -1, height, width
+                    )
+                    if top == 0:
+                        factor = width // self.scene.size[1]
+                        size = (self.scene.size[0] * factor, width)
+                        geofiles.create(path, planes, size, self.scene.place.magnified(factor))
+                    geofiles.write(path, top, planes)
+                top += height
+            for path in paths.values():
+                geofiles.require_whole(path)
+        return strip.value.size // (height * width)
 
 
-def overlay_file(result: Result, stem: str) -> dict[str, bytes]:
-    return {f"overlays/{stem}.jpg": encode(result.draw(), ".jpg")}
-
-
-def masked(result: Result, valid: np.ndarray) -> Result:
-    """With its maps masked where the image has no data."""
-    maps: Any = {
-        name: np.ma.masked_array(x, np.broadcast_to(~magnified(valid, x), x.shape).copy())
-        for name in MAPS
-        if (x := getattr(result, name)) is not None
-    }
-    return replace(result, **maps)
-
-
-def magnified(plane: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """At the size of a map that a model has made several times as large."""
-    factor = like.shape[-1] // plane.shape[-1]
-    return plane.repeat(factor, -2).repeat(factor, -1) if factor > 1 else plane
-
-
-@dataclass(frozen=True)
-class Task(Generic[OwnBound]):
-    """All that is particular to one kind of model, between a wrapper and files."""
-
-    name: ClassVar[str]
-    kind_type: ClassVar[type[Output]]
-    options: ClassVar[tuple[str, ...]] = ()  # The keywords that it takes and other tasks do not.
-    extra_inputs: ClassVar[tuple[str, ...]] = ()  # That its models may take beside the image.
-    has_classes: ClassVar[bool] = True  # Whether a COCO file's categories are matched to them.
-    needs_flip_pairs: ClassVar[bool] = False  # Whether a mirrored view is wrong without them.
-
-    wrapper: TTAWrapper
-    class_names: tuple[str, ...]
-    top_k: int
-    min_score: float
-    uncertainty: bool
-    save_scores: bool
-    rle: bool
-    channels: int  # Of the model's input.
-    bgr: bool
-
-    @cached_property
-    def kind(self) -> Any:
-        return plan_of(self.wrapper).kinds[0]
-
-    @classmethod
-    def check_outputs(cls, program: Program, kind: Any) -> None:
-        """Raise if a saved model's outputs show that it is not for this task."""
-
-    @classmethod
-    def kind_defaults(cls, normalize: Normalize) -> dict[str, object]:
-        """Options of its kind, for a pipeline that is given no `value_range`."""
-        return {}
-
-    def result(self, item: Item, outcome: Outcome, row: int) -> Result:
-        """One image's part of a batch's outcome, taken back along its preprocessing."""
-        bound, rows = cast(OwnBound, outcome.bound), slice(row, row + 1)
-        require_numbers(x := outcome.value[rows], finite=True)
-        std, entropy, agreement = (
-            None if found is None else self.restore_measure(found[rows], bound, item.route)
-            for found in (outcome.std, outcome.entropy, outcome.agreement)
-        )
-        value, scores = self.read(bound.restore(x, item.route), bound, item)
-        if self.kind.merge_mode == "sum" and "threshold" in self.options:
-            value, _ = self.read(bound.restore(outcome.mean[rows], item.route), bound, item)
-        used = None if outcome.views_used is None else int(outcome.views_used[row])
-        path = item.sample.path or None
-        return Result(value, scores, item.image, path, self, std, entropy, agreement, used)
-
-    def read(self, x: np.ndarray, bound: OwnBound, item: Item) -> Values:
-        """A result's value and scores, from a batch of one that is in the image's pixels."""
-        raise NotImplementedError
-
-    def restore_measure(self, x: np.ndarray, bound: OwnBound, route: Route) -> np.ndarray:
-        """One image's deviation, entropy or agreement, from a batch of one."""
-        return x[0]
-
-    def rows(self, result: Result) -> list[Row]:
-        raise NotImplementedError
-
-    def draw(self, result: Result) -> np.ndarray:
-        raise NotImplementedError
-
-    def own_folders(self) -> list[str]:
-        """Where the files of `written` go."""
-        return []
-
-    def folders(self) -> list[str]:
-        return self.own_folders() + ["scores"] * self.save_scores
-
-    def files(self, result: Result, stem: str) -> tuple[list[Row], dict[str, bytes]]:
-        """What is `written`, and the merged scores if they are to be saved."""
-        rows, files = self.written(result, stem)
-        if self.save_scores:
-            if result.scores is None:
-                raise ValueError("The model gives class ids, so it has no scores to save.")
-            files[f"scores/{stem}.npy"] = as_npy(result.scores)
-        return rows, files
-
-    def rows_naming(self, path: str, result: Result) -> list[Row]:
-        """The table's rows, with `path` in place of each file that `written` would make."""
-        rows, own = self.written(result, "")
-        return [{key: path if x in own else x for key, x in row.items()} for row in rows]
-
-    def written(self, result: Result, stem: str) -> tuple[list[Row], dict[str, bytes]]:
-        """The rows for the command's table, and the content of each file by its path."""
-        return self.rows(result), {}
-
-    def coco_entries(self, rows: list[Any]) -> list[Entry]:
-        """One image's rows in COCO's format of results, with classes in place of categories."""
-        raise NotImplementedError
-
-    def decide(self, x: np.ndarray, classes: Classes) -> np.ndarray:
-        if not classes.independent and classes.threshold != 0.5:
-            raise ValueError(
-                f"The model's classes exclude each other, so {option('threshold')} has no meaning. "
-                f"If they do not, say so with {option('multi_label')}."
-            )
-        return classes.decide(x)
-
-    def named(self, label: int | None) -> Row:
-        """The columns for a class. None gives blanks, for an image in which nothing is found."""
-        names = self.class_names
-        if names and label is not None and not 0 <= label < len(names):
-            raise ValueError(f"The model gives class {label}, but {len(names)} classes have names.")
-        name = {"name": None if label is None else names[label]} if names else {}
-        return {"class": label, **name}
-
-    def caption(self, label: int, score: float | None) -> str:
-        return f"{self.named(label).get('name', label)}{'' if score is None else f' {score:.2f}'}"
-
-
-def rounded(value: float) -> float:
-    return float(f"{value:.6g}")
+def _joined(strips: Iterator[Decoded], names: Collection[str], size: Size) -> Decoded:
+    """The named maps of a scene of this size, whole. Of its other maps, one pixel is kept."""
+    maps: dict[str, np.ndarray] = {}
+    valid, top = None, 0
+    for strip in strips:
+        height, width = strip.value.shape[-2:]
+        factor = width // size[1]  # A model may magnify.
+        for name, x in strip.maps().items():
+            if name not in names:  # Its planes still count the classes.
+                maps[name] = x[..., :1, :1].copy()
+                continue
+            if top == 0:
+                maps[name] = np.empty((*x.shape[:-2], size[0] * factor, width), x.dtype)
+            # Class ids above 255 may first come in a later strip.
+            maps[name] = maps[name].astype(np.promote_types(maps[name].dtype, x.dtype), copy=False)
+            maps[name][..., top : top + height, :] = x
+        if strip.valid is not None:
+            valid = np.ones(size, bool) if valid is None else valid
+            valid[top // factor : (top + height) // factor] = strip.valid
+        top += height
+    return replace(strip.with_maps(maps), valid=valid)

@@ -1,41 +1,135 @@
-"""What the tasks share that give values for each pixel, and write a file for each image."""
+"""Values for each pixel: restored images, mattes, quantities such as depth, and optical flow."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from ...kinds.maps import BoundMap
-from ..feed import Item
-from ..journal import Row
-from ..result import Result, Task, Values, rounded
+from ...engine.outcomes import Outcome
+from ...kinds.image import Image
+from ...kinds.maps import Map
+from ...kinds.vectors import Vectors
+from ...models.programs import Program
+from ...views.routes import Route
+from ..images import MODES
+from ..options import OptionError, option
+from ..preprocessing import Normalize
+from .task import Decoded, Row, Task, magnified, restored, rounded
+
+MapKind = TypeVar("MapKind", bound=Map)
+
+# Models overshoot a little, but more pixels than this far outside the range show a wrong range.
+_MAX_STRAY_SHARE = 0.01
 
 
-class MapTask(Task[BoundMap[Any]]):
-    options: ClassVar[tuple[str, ...]] = ("tile",)
-    folder: ClassVar[str]
-    suffix: ClassVar[str]  # Of the files that it writes.
+class MapTask(Task[MapKind]):
+    own_options: ClassVar[tuple[str, ...]] = ("tile",)
+    gives_maps = True
 
-    def read(self, x: np.ndarray, bound: BoundMap[Any], item: Item) -> Values:
-        return x[0, 0] if x.shape[1] == 1 else x[0], None
+    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
+        (planes,) = restored(outcome, outcome.value, row, route)
+        return Decoded(planes[0] if len(planes) == 1 else planes)
 
-    def rows(self, result: Result) -> list[Row]:
-        planes = result.value.reshape(-1, *result.value.shape[-2:])
+    def rows(self, decoded: Decoded) -> list[Row]:
+        planes = decoded.value.reshape(-1, *decoded.value.shape[-2:])
+        if decoded.valid is not None:
+            planes = planes[:, magnified(decoded.valid, planes)]
         return [
-            {"channel": index, "min": rounded(x.min()), "max": rounded(x.max())}
-            for index, x in enumerate(planes)
+            {"channel": channel, "min": rounded(x.min()), "max": rounded(x.max())}
+            for channel, x in enumerate(planes)
+            if x.size
         ]
 
-    def own_folders(self) -> list[str]:
-        return [self.folder]
 
-    def written(self, result: Result, stem: str) -> tuple[list[Row], dict[str, bytes]]:
-        path = f"{self.folder}/{stem}{self.suffix}"
-        return [{"result": path}], {path: self.content(result)}
+class PictureTask(MapTask[Image]):
+    """A map that can be shown as a picture, in which `value_range` runs from black to white."""
 
-    def rows_naming(self, path: str, result: Result) -> list[Row]:
-        return [{"result": path}]
+    kind_type, own_options = Image, ("tile", "value_range")
 
-    def content(self, result: Result) -> bytes:
-        raise NotImplementedError
+    def pixels(self, value: np.ndarray) -> np.ndarray:
+        """`[H, W, C]` floats, with 0 for black and 255 for white. They are not clipped."""
+        planes = np.moveaxis(value.reshape(-1, *value.shape[-2:]), 0, -1)
+        if planes.shape[2] not in MODES or not self.kind.value_range:
+            raise OptionError(
+                f"An output of {planes.shape[2]} channels and {self.kind!r} is no picture. The "
+                "task depth saves any values as they are."
+            )
+        black, white = self.kind.value_range
+        pixels = (planes - black) * (255 / (white - black))
+        # With max_value, the input itself may be many times as bright as white.
+        is_stray = (pixels < -255) | (pixels > 2 * 255)
+        if self.options.max_value is None and is_stray.mean() > _MAX_STRAY_SHARE:
+            raise OptionError(
+                f"The model's output runs from {value.min():.4g} to {value.max():.4g}, but black "
+                f"and white are taken to be {black:g} and {white:g}. Give them as "
+                f"{option('value_range')}, such as 0,255."
+            )
+        return pixels
+
+
+class Matte(PictureTask):
+    """One channel, whose `value_range` is 0 to 1 unless given."""
+
+    name = "matte"
+
+    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
+        decoded = super().decode(outcome, row, route)
+        if decoded.value.ndim > 2:
+            raise OptionError(
+                f"A matte has 1 channel, but the model gives {len(decoded.value)}. Set "
+                f"{option('task')} to restore for an image, or to segment for classes."
+            )
+        return decoded
+
+
+class Restore(PictureTask):
+    """An image on the input's scale, with red first, at any magnification."""
+
+    name = "restore"
+
+    @classmethod
+    def kind_defaults(cls, normalize: Normalize) -> dict[str, object]:
+        if len(set(normalize.mean)) > 1 or len(set(normalize.std)) > 1:
+            raise ValueError(
+                "The input is normalised by channel, so it does not tell the range of the output. "
+                f"Give its values for black and white as {option('value_range')}, such as 0,1."
+            )
+        ends = np.array([0, 255]) * normalize.scale
+        return {"value_range": ((ends - normalize.mean[0]) / normalize.std[0]).round(6).tolist()}
+
+    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
+        planes = super().decode(outcome, row, route).value
+        if self.bgr and planes.ndim == 3 and len(planes) > 2:
+            planes = planes[[2, 1, 0, *range(3, len(planes))]]
+        return Decoded(planes)
+
+
+class Depth(MapTask[Image]):
+    """Any quantity, which stays as it is."""
+
+    name, kind_type = "depth", Image
+
+    @classmethod
+    def kind_defaults(cls, normalize: Normalize) -> dict[str, object]:
+        return {"value_range": None}
+
+
+class Flow(MapTask[Vectors]):
+    """A vector for each pixel, from the first of two images to the second."""
+
+    name, kind_type = "flow", Vectors
+
+    @classmethod
+    def check_outputs(cls, program: Program, kind: Vectors) -> None:
+        shape = program.output_shapes[0]
+        if len(shape) == 4 and shape[1] > 2 and shape[-1] != 2 and not kind.channels:
+            raise ValueError(
+                f"Flow has 2 channels, x and y, but the model gives {shape[1]}. Is "
+                f"{option('task')} right? If two of them are the flow, give a policy file whose "
+                "kind is such as Vectors(channels=(0, 1))."
+            )
+
+    def vectors(self, value: np.ndarray) -> np.ndarray:
+        """`[2, H, W]` of x and y, without the model's other channels."""
+        return value[list(self.kind.channels or (0, 1))]

@@ -5,75 +5,65 @@ from __future__ import annotations
 import numpy as np
 
 from ... import arrays
-from ...kinds.mask import BoundMask, Mask
+from ...engine.outcomes import Outcome
+from ...kinds.mask import Mask
 from ...merging import runs
 from ...merging.patches import Patch
 from ...views.routes import Route
-from .. import drawing
-from ..feed import Item
-from ..images import encode
-from ..journal import Row
-from ..result import OF_CLASSES, Result, Task, Values
+from .task import CLASS_OPTIONS, Decoded, Row, Task, classes_of, restored, with_uncertainty
 
 
-class Segment(Task[BoundMask]):
+class Segment(Task[Mask]):
     name, kind_type = "segment", Mask
-    options = (*OF_CLASSES, "tile", "rle")
+    own_options = (*CLASS_OPTIONS, "tile", "rle")
+    gives_maps = True
 
-    def read(self, x: np.ndarray, bound: BoundMask, item: Item) -> Values:
-        if not arrays.is_float(x):
-            if x.shape[1] > 1 or not 0 <= x.min() <= x.max() < 2**16:
-                raise ValueError(
-                    "A model that returns integers must give one map of ids in 0..65535."
-                )
-            return _compact(x[0, 0]), None
-        chosen = self.decide(x, bound.classes)[0]
-        return _compact(chosen[0] if len(chosen) == 1 else chosen), x[0]
+    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
+        x = restored(outcome, outcome.value, row, route)
+        if arrays.is_float(x):
+            # Thresholds have their meaning on the scale of one view, which a sum leaves.
+            mean = outcome.mean
+            per_view = x if mean is outcome.value else restored(outcome, mean, row, route)
+            decoded = Decoded(_compact(_planes(classes_of(outcome).decide(per_view))), x[0])
+        elif x.shape[1] == 1 and 0 <= x.min() <= x.max() < 2**16:
+            decoded = Decoded(_compact(x[0, 0]))
+        else:
+            raise ValueError("A model that returns integers must give one map of ids in 0..65535.")
+        return with_uncertainty(
+            decoded, outcome, row, lambda measure: _planes(outcome.bound.restore(measure, route))
+        )
 
-    def restore_measure(self, x: np.ndarray, bound: BoundMask, route: Route) -> np.ndarray:
-        planes = bound.restore(x, route)[0]
-        return planes[0] if len(planes) == 1 else planes
+    def rows(self, decoded: Decoded) -> list[Row]:
+        if self.options.rle:
+            return self._rows_of_runs(decoded)
+        ids = decoded.value
+        is_by_class = ids.ndim == 3
+        if decoded.valid is not None:
+            ids = ids[..., decoded.valid]
+        counts = ids.reshape(len(ids), -1).sum(1) if is_by_class else np.bincount(ids.ravel())
+        found = np.flatnonzero(counts).tolist()
+        return [{**self.class_columns(i), "pixels": int(counts[i])} for i in found]
 
-    def rows(self, result: Result) -> list[Row]:
-        ids = result.value
-        if self.rle:
-            return self._with_runs(ids, len(ids) if ids.ndim == 3 else self._count(result))
-        counts = ids.sum((1, 2)) if ids.ndim == 3 else np.bincount(ids.ravel())
-        return [{**self.named(int(i)), "pixels": int(counts[i])} for i in np.flatnonzero(counts)]
-
-    def _count(self, result: Result) -> int:
-        channels = 0 if result.scores is None else len(result.scores)
-        return max(channels, len(self.class_names), int(result.value.max()) + 1, 2)
-
-    def _with_runs(self, ids: np.ndarray, count: int) -> list[Row]:
+    def _rows_of_runs(self, decoded: Decoded) -> list[Row]:
         """A row for every class, as competitions ask. Among exclusive ones, 0 is the background."""
+        # Runs need every pixel, so those without data count as background.
+        ids = decoded.value if decoded.valid is None else decoded.value * decoded.valid
+        if ids.ndim == 3:
+            masks = ((class_id, plane > 0) for class_id, plane in enumerate(ids))
+        else:
+            channels = 0 if decoded.scores is None else len(decoded.scores)
+            count = max(channels, len(self.class_names), int(ids.max()) + 1, 2)
+            masks = ((class_id, ids == class_id) for class_id in range(1, count))
         rows = []
-        for label in range(ids.ndim == 2, count):
-            mask = ids[label] > 0 if ids.ndim == 3 else ids == label
+        for class_id, mask in masks:
             text = runs.as_text(runs.of_patch(Patch(0, 0, mask), mask.shape))
-            rows.append({**self.named(label), "pixels": int(mask.sum()), "rle": text})
+            rows.append({**self.class_columns(class_id), "pixels": int(mask.sum()), "rle": text})
         return rows
 
-    def draw(self, result: Result) -> np.ndarray:
-        ids = result.value
-        if ids.ndim == 3:  # Where classes overlap, the last one shows.
-            ids = (ids * np.arange(1, len(ids) + 1, dtype="uint16")[:, None, None]).max(0)
-        return drawing.with_mask(result.image, ids)
 
-    def own_folders(self) -> list[str]:
-        return ["masks", "uncertainty"] if self.uncertainty else ["masks"]
-
-    def written(self, result: Result, stem: str) -> tuple[list[Row], dict[str, bytes]]:
-        masks = {f"masks/{stem}.png": result.value}
-        rows: list[Row] = [{"mask": path} for path in masks]
-        if result.value.ndim == 3:
-            masks = {f"masks/{label}/{stem}.png": x for label, x in enumerate(result.value)}
-            rows = [{**self.named(label), "mask": path} for label, path in enumerate(masks)]
-        if result.entropy is not None:
-            entropy = result.entropy.max(0) if result.entropy.ndim == 3 else result.entropy
-            masks[f"uncertainty/{stem}.png"] = drawing.doubt(entropy)
-        rows = self.rows(result) if self.rle else rows
-        return rows, {path: encode(x, ".png") for path, x in masks.items()}
+def _planes(batch: np.ndarray) -> np.ndarray:
+    """`[C, H, W]` of a batch of one, or `[H, W]` if it has one channel."""
+    return batch[0, 0] if batch.shape[1] == 1 else batch[0]
 
 
 def _compact(ids: np.ndarray) -> np.ndarray:

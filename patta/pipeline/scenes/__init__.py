@@ -1,1 +1,0 @@
-"""Runs and scores scenes that need not fit in memory."""

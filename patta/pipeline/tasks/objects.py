@@ -1,0 +1,77 @@
+"""Objects: upright boxes, boxes with masks, and rotated boxes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from ...engine.outcomes import Outcome
+from ...kinds.boxes import Boxes
+from ...kinds.detections import Detections
+from ...kinds.instances import Instances
+from ...kinds.rotated_boxes import RotatedBoxes
+from ...merging import runs
+from ...models.programs import Program
+from ...views.routes import Route
+from ..options import option
+from ..toolkits.paddledetection import EXTRA_INPUTS
+from .task import Decoded, Row, Task, restored, rounded
+
+
+class Detect(Task[Detections]):
+    name = "detect"
+    kind_type: ClassVar[type[Detections]] = Boxes
+    own_options: ClassVar[tuple[str, ...]] = (
+        "tile", "iou_threshold", "score_floor", "min_score", "coco",
+    )  # fmt: skip
+    extra_inputs = EXTRA_INPUTS
+    corner_columns: ClassVar[Sequence[str]] = ("x1", "y1", "x2", "y2")
+
+    @classmethod
+    def check_outputs(cls, program: Program, kind: Detections) -> None:
+        if program.output_count > 2 and not isinstance(kind, Instances):
+            raise ValueError(
+                f"The model has {program.output_count} outputs, but a detector's are boxes and "
+                f"their count. If it also gives masks, set {option('task')} to instances, whose "
+                f"results hold the boxes too. If its first output is boxes, set "
+                f"{option('output_index')} to 0 for those alone."
+            )
+
+    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
+        (boxes,) = restored(outcome, outcome.value, row, route)
+        boxes = boxes[boxes[:, 1] >= self.options.min_score]
+        return Decoded(boxes, boxes[:, 1])
+
+    def rows(self, decoded: Decoded) -> list[Row]:
+        columns = ("score", *self.corner_columns)
+        rows = [
+            {**self.class_columns(int(class_id)), **dict(zip(columns, map(rounded, numbers)))}
+            for class_id, *numbers in decoded.value.tolist()
+        ]
+        # A row of blanks tells an image without objects from one that was left out.
+        return rows or [{**self.class_columns(None), **dict.fromkeys(columns)}]
+
+
+class DetectRotated(Detect):
+    name, kind_type = "rotated", RotatedBoxes
+    corner_columns = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
+
+
+class DetectInstances(Detect):
+    """An object's mask is always in its row, as runs."""
+
+    name, kind_type, own_options = "instances", Instances, (*Detect.own_options, "rle")
+
+    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
+        (found,) = restored(outcome, outcome.value, row, route)
+        objects = found.select(found.boxes[:, 1] >= self.options.min_score)
+        return Decoded(objects.boxes, objects.boxes[:, 1], objects=objects)
+
+    def rows(self, decoded: Decoded) -> list[Row]:
+        assert decoded.objects is not None
+        size = decoded.objects.size
+        texts = [runs.as_text(runs.of_patch(patch, size)) for patch in decoded.objects.patches()]
+        return [
+            {**row, "height": size[0], "width": size[1], "rle": text}
+            for row, text in zip(super().rows(decoded), texts or [""])
+        ]
