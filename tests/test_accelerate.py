@@ -82,7 +82,7 @@ def test_a_bad_input_gets_the_layers_own_error():
     with pytest.raises(ValueError, match="channel"):
         fast(noise(1, 2, 8, 8))
     fast(noise(1, 3, 8, 8))
-    assert not fast.size_bound
+    assert not fast.needs_fixed_shapes
 
 
 def test_threads_that_start_during_the_conversion():
@@ -130,6 +130,19 @@ def test_other_layers_are_not_run_again_at_new_sizes():
     for height in range(8, 16):
         fast(noise(1, 3, height, 8))
     assert (sum(shapes), fast.backend) == (2, "openvino")
+
+
+def test_many_channels_last_are_read_from_the_graph_and_then_any_size_is_served():
+    net, calls = nn.Conv2D(6, 2, 1, data_format="NHWC", bias_attr=False), []
+    net.register_forward_pre_hook(lambda *_: calls.append(None))
+    fast = tta.accelerate(net)
+    images = [noise(1, height, 9, 6) for height in range(8, 14)]
+    found = [fast(x) for x in images[:2]]
+    calls.clear()
+    found += [fast(x) for x in images[2:]]
+    assert not calls  # Neither converted nor compared again.
+    for x, y in zip(images, found):
+        close(y, x @ net.weight.numpy()[:, :, 0, 0].T)
 
 
 def test_a_model_names_its_required_inputs_and_its_files(tmp_path):

@@ -22,8 +22,8 @@ from support import PADDLE_3, SegNet, close, eager, noise, save
 
 import patta as tta
 from patta.models.backends import candidates, fixed, inference, runner
-from patta.models.backends.agreement import agree
 from patta.models.backends.settings import Settings, has_bf16
+from patta.models.backends.trials import agree
 from patta.models.files import SavedModel
 
 pytestmark = pytest.mark.filterwarnings("error:.*slower path")
@@ -83,28 +83,28 @@ def test_an_lstm_loads(tmp_path):
     close(tta.load_model(save(net, tmp_path / "model", [None, None, 4]))(x), eager(net, x))
 
 
-def use_recipe(monkeypatch, recipe, backend="openvino"):
-    monkeypatch.setitem(candidates._RECIPES, backend, lambda *_: recipe)
+def use_factory(monkeypatch, factory, backend="openvino"):
+    monkeypatch.setitem(candidates._FACTORIES, backend, lambda *_: factory)
 
 
-@pytest.mark.parametrize("recipe", [os.abort, partial(time.sleep, 60), partial(int, "no number")])
-def test_an_engine_that_crashes_hangs_or_fails_harms_nothing(segmenter, monkeypatch, recipe):
-    use_recipe(monkeypatch, recipe)
+@pytest.mark.parametrize("factory", [os.abort, partial(time.sleep, 60), partial(int, "no number")])
+def test_a_predictor_that_crashes_hangs_or_fails_harms_nothing(segmenter, monkeypatch, factory):
+    use_factory(monkeypatch, factory)
     monkeypatch.setattr(candidates, "PATIENCE_SECONDS", 1)
     with pytest.raises(ValueError, match=r'cannot run on "openvino".*(crashed or hung|no number)'):
         tta.load_model(segmenter[1], "openvino")(noise(1, 3, 8, 8))
 
 
-def with_other_weights(saved, settings, shapes, original=candidates._RECIPES["openvino"]):
-    """As wrong as an engine can be while it stays right on a blank image."""
+def with_other_weights(saved, settings, shapes, original=candidates._FACTORIES["openvino"]):
+    """As wrong as a predictor can be while it stays right on a blank image."""
     weights = saved.parameters()
     kernel = max(weights.values(), key=np.size)
     content = saved.weights.replace(kernel.tobytes(), (kernel * 1.02).tobytes())
     return original(replace(saved, weights=content), settings, shapes)
 
 
-def test_a_wrong_engine_is_passed_over_in_silence(tmp_path, monkeypatch):
-    monkeypatch.setitem(candidates._RECIPES, "openvino", with_other_weights)
+def test_a_wrong_predictor_is_passed_over_in_silence(tmp_path, monkeypatch):
+    monkeypatch.setitem(candidates._FACTORIES, "openvino", with_other_weights)
     net = nn.Conv2D(3, 4, 3)
     model = loaded(net, tmp_path)
     compare(net, model, [(1, 3, 9, 9)])
@@ -112,8 +112,8 @@ def test_a_wrong_engine_is_passed_over_in_silence(tmp_path, monkeypatch):
 
 
 def test_the_slow_path_comes_with_a_warning(segmenter, monkeypatch):
-    monkeypatch.setitem(candidates._RECIPES, "openvino", with_other_weights)
-    use_recipe(monkeypatch, partial(int, "no number"), "inference")
+    monkeypatch.setitem(candidates._FACTORIES, "openvino", with_other_weights)
+    use_factory(monkeypatch, partial(int, "no number"), "inference")
     with pytest.warns(RuntimeWarning, match="slower path.*other numbers.*no number"):
         compare(segmenter[0], tta.load_model(segmenter[1]), [(1, 3, 9, 9)])
 
@@ -132,7 +132,7 @@ QUIET = """
 import sys
 network = ("socket.connect", "socket.getaddrinfo")
 sys.addaudithook(lambda event, _: event in network and sys.exit(event))
-from patta.models.backends.openvino import engine
+from patta.models.backends.openvino import predictor
 assert "paddle" not in sys.modules
 assert not [name for name in sys.modules if "telemetry" in name or "tools.ovc" in name]
 """
@@ -189,35 +189,35 @@ def test_a_reshape_that_guards_a_graph_fails(tmp_path, form):
             model(bad)
 
 
-def test_a_shape_that_keeps_coming_gets_its_own_engine(segmenter, monkeypatch):
+def test_a_shape_that_keeps_coming_gets_its_own_predictor(segmenter, monkeypatch):
     for name, value in {"PAYBACK": 0, "MIN_CALLS": 2, "KEPT_SHAPES": 2}.items():
         monkeypatch.setattr(fixed, name, value)
     net, model = segmenter[0], tta.load_model(segmenter[1])
     images = [noise(1, 3, 9, 8 + i // 4, seed=i) for i in range(12)]
     for x, found in zip(images, list(map(model, images))):
         close(found, eager(net, x))
-    engine = model.runner.engine
-    assert [shapes[0][3] for shapes in engine.engines] == [9, 10]
+    predictor = model.runner.predictor
+    assert [shapes[0][3] for shapes in predictor.predictors] == [9, 10]
 
 
-def test_an_engine_that_is_slow_to_build_holds_a_call_up_once(segmenter, monkeypatch):
+def test_a_predictor_that_is_slow_to_build_holds_a_call_up_once(segmenter, monkeypatch):
     model, x = tta.load_model(segmenter[1]), noise(1, 3, 9, 8)
     model(x)
     for name, value in {"PAYBACK": 0, "MIN_CALLS": 1, "MIN_PATIENCE_SECONDS": 0.1}.items():
         monkeypatch.setattr(fixed, name, value)
-    use_recipe(monkeypatch, partial(time.sleep, 600))
+    use_factory(monkeypatch, partial(time.sleep, 600))
     close(model(x), eager(segmenter[0], x))
-    assert not model.runner.engine.is_worth_trying
+    assert not model.runner.predictor.is_worth_trying
 
 
 @fast_backends
-def test_an_engine_does_not_gather_shapes_for_ever(segmenter, monkeypatch, backend):
-    monkeypatch.setattr(runner, "SHAPES_PER_ENGINE", 3)
-    model, engines = tta.load_model(segmenter[1], backend), []
+def test_a_predictor_does_not_gather_shapes_for_ever(segmenter, monkeypatch, backend):
+    monkeypatch.setattr(runner, "SHAPES_PER_PREDICTOR", 3)
+    model, predictors = tta.load_model(segmenter[1], backend), []
     for width in (8, 9, 10, 8, 11):
         close(model(noise(1, 3, 9, width)), eager(segmenter[0], noise(1, 3, 9, width)))
-        engines.append(weakref.ref(model.runner.engine))
-    assert [engine() is None for engine in engines] == [True, True, True, True, False]
+        predictors.append(weakref.ref(model.runner.predictor))
+    assert [predictor() is None for predictor in predictors] == [True, True, True, True, False]
 
 
 class Yolo(nn.Layer):
@@ -277,7 +277,7 @@ def test_scores_that_nearly_tie_do_not_crash_the_nms(tmp_path):
 
 
 def test_a_detector_that_finds_nothing_in_noise_is_still_checked(tmp_path, monkeypatch):
-    monkeypatch.setitem(candidates._RECIPES, "openvino", with_other_weights)
+    monkeypatch.setitem(candidates._FACTORIES, "openvino", with_other_weights)
     assert tta.load_model(detector(tmp_path, 2.0)[1]).backend == "inference"
 
 
@@ -293,9 +293,9 @@ def test_boxes_are_compared_as_sets():
 
 def test_an_output_that_is_not_asked_for_goes_to_no_earlier_array(tmp_path):
     saved = SavedModel.read(save(Link(lambda x: [x * 2, x * 3]), tmp_path / "model", [4]))
-    engine = candidates.Candidate("openvino", Settings(None, 1, "fp32")).recipe(saved, [(4,)])()
-    _, tripled = engine([noise(4)], 2)
-    engine([noise(4) + 1], 1)
+    predictor = candidates.Candidate("openvino", Settings(None, 1, "fp32")).factory(saved, [(4,)])()
+    _, tripled = predictor([noise(4)], 2)
+    predictor([noise(4) + 1], 1)
     close(tripled, noise(4) * 3)
 
 
@@ -369,7 +369,7 @@ def test_the_gpu_that_was_meant(segmenter, monkeypatch, device, current, gpu):
     config, settings = Recording(), Settings.of(device, 1, "fp16")
     inference.configure(config, SavedModel.read(segmenter[1]), settings, True)
     assert config.calls["enable_use_gpu"][1:] == (gpu, paddle.inference.PrecisionType.Half)
-    assert {candidate.backend for candidate in candidates.candidates(settings)} == {"inference"}
+    assert {candidate.backend for candidate in candidates.candidates_for(settings)} == {"inference"}
 
 
 @pytest.mark.parametrize("mixes_images", [False, True])

@@ -22,7 +22,14 @@ Marker = TypeVar("Marker", bound="PerSample")
 
 
 class PerSample:
-    """Marks an argument that has one row per image and is the same for every view."""
+    """Marks an argument that has one row per image and is the same for every view.
+
+    >>> import paddle, patta as tta
+    >>> model = lambda image, age: image.mean([2, 3]) * age
+    >>> wrapper = tta.ClassificationTTAWrapper(model, tta.HorizontalFlip())
+    >>> wrapper(paddle.ones([2, 1, 4, 4]), tta.PerSample(paddle.to_tensor([[3.0], [5.0]]))).tolist()
+    [[3.0], [5.0]]
+    """
 
     title = "PerSample"
     optional = False  # Whether a saved model that lacks this input does without it.
@@ -50,6 +57,12 @@ class PerSample:
 
 class Spatial(PerSample):
     """Marks an argument of the image's size, such as a depth map, that must move with the image.
+
+    >>> import paddle, patta as tta
+    >>> wrapper = tta.SegmentationTTAWrapper(lambda x, depth: x * depth, tta.HorizontalFlip())
+    >>> depth = paddle.to_tensor([[[[1.0, 2.0]]]])
+    >>> wrapper(paddle.ones([1, 1, 1, 2]), tta.Spatial(depth)).tolist()
+    [[[[1.0, 2.0]]]]
 
     Its values are kept. With `image=True` it is a second image, and gets changes of colour too.
     """
@@ -160,9 +173,8 @@ class Call:
     def refuse_unmarked_maps(self) -> None:
         """Such an argument would stay behind when the image moves, which is seldom meant."""
         for key, value in self.extras.items():
-            if isinstance(value, PerSample) or not any(
-                map(self._is_map, paddle.utils.flatten(value))
-            ):
+            is_marked = isinstance(value, PerSample)
+            if is_marked or not any(map(self._is_map, paddle.utils.flatten(value))):
                 continue
             name = f"Argument {key + 2}" if isinstance(key, int) else f"The argument {key!r}"
             raise ValueError(

@@ -32,12 +32,12 @@ class Ending(NamedTuple):
     is_linear: bool = False  # Whether the scores are a linear layer's, and so logits.
 
 
-def endings_of(graph: Graph) -> list[Ending]:
+def output_specs_of(graph: Graph) -> list[Ending]:
     """One for each output, as the graph stands. Nothing is known of what follows an argmax."""
-    return [_ending(graph.leading_to(fetch)) for fetch in graph.fetches]
+    return [_spec_after(graph.leading_to(fetch)) for fetch in graph.fetches]
 
 
-def recorded_ending(tensor: object) -> Ending:
+def recorded_spec(tensor: object) -> Ending:
     """That of a tensor which was computed with gradients."""
 
     def operators() -> Iterator[Operator]:
@@ -47,31 +47,31 @@ def recorded_ending(tensor: object) -> Ending:
             yield Operator("_".join(words).lower())
             node = next(iter(node.next_functions), None)
 
-    return _ending(operators())
+    return _spec_after(operators())
 
 
 def without_argmax(program: Program) -> tuple[Program, list[Ending]]:
-    """The program with scores in place of each output that ends in an argmax, and every ending."""
-    graph, endings = program.graph, endings_of(program.graph)
+    """The program with scores in place of each output that ends in an argmax, and all the specs."""
+    graph, output_specs = program.graph, output_specs_of(program.graph)
     bypasses, bypassed = [], set()
     for index, fetch in enumerate(graph.fetches):
         steps = _steps_from_argmax(graph, fetch)
         if argmax := _as_one_argmax(steps):
-            scores = _ending(graph.leading_to(steps[0]))
+            scores = _spec_after(graph.leading_to(steps[0]))
             axis = argmax.axis if scores.class_axis is None else scores.class_axis
-            endings[index] = scores._replace(class_axis=axis, argmax=argmax)
+            output_specs[index] = scores._replace(class_axis=axis, argmax=argmax)
             # Paddle 2's `jit.load` orders the outputs by these operators, so they have to stay.
             must_stay = str(fetch.source.key).startswith("save_infer_model/scale_")
             bypasses.append(Bypass(steps.pop() if must_stay else fetch, steps[0]))
             bypassed.update(steps)
     if not bypasses:
-        return program, endings
+        return program, output_specs
     readers = {bypass.reader for bypass in bypasses}
     unused: set[Operator] = set()
     for op in sorted(bypassed, key=lambda op: op.position, reverse=True):
         if set(graph.readers[op.result]) <= readers | unused:
             unused.add(op)
-    return program.with_bypasses(bypasses, unused), endings
+    return program.with_bypasses(bypasses, unused), output_specs
 
 
 def _steps_from_argmax(graph: Graph, fetch: Operator) -> list[Operator]:
@@ -104,25 +104,25 @@ def _as_one_argmax(steps: list[Operator]) -> Argmax | None:
     return Argmax(axes[0], result.rank == rank, str(result.dtype))
 
 
-def _ending(nearest_first: Iterable[Operator]) -> Ending:
+def _spec_after(nearest_first: Iterable[Operator]) -> Ending:
     """Follow the scores through the rules. An operator that has none hides what they were."""
-    ending = Ending()
+    spec = Ending()
     for op in reversed(list(nearest_first)):
-        rule, moved = _RULES.get(op.name), _with_axis_moved(op, ending)
-        ending = rule(op, moved) if rule else Ending(class_axis=moved.class_axis)
-    return ending
+        rule, moved = _RULES.get(op.name), _with_axis_moved(op, spec)
+        spec = rule(op, moved) if rule else Ending(class_axis=moved.class_axis)
+    return spec
 
 
-def _with_axis_moved(op: Operator, ending: Ending) -> Ending:
+def _with_axis_moved(op: Operator, spec: Ending) -> Ending:
     """A softmax's probabilities only add up to 1 while all the classes stay on their axis."""
-    axis = 1 if ending.class_axis is None and _moves_channels_last(op) else ending.class_axis
+    axis = 1 if spec.class_axis is None and _moves_channels_last(op) else spec.class_axis
     if axis is None:
-        return ending
+        return spec
     moved = op.moved_axis(op.source, axis)
     is_whole = moved is not None and op.result.shape[moved] in (op.source.shape[axis], -1)
-    if ending.activation == "softmax" and not is_whole:
+    if spec.activation == "softmax" and not is_whole:
         return Ending(class_axis=moved)
-    return ending._replace(class_axis=moved)
+    return spec._replace(class_axis=moved)
 
 
 def _moves_channels_last(op: Operator) -> bool:
@@ -140,60 +140,60 @@ def _scaled_range(op: Operator) -> tuple[float, float] | None:
     return shift, factor + shift
 
 
-# A rule gets an operator and its input's ending, whose class axis is already moved to the result.
+# A rule gets an operator and its input's spec, whose class axis is already moved to the result.
 
 
-def _copy(op: Operator, ending: Ending) -> Ending:
-    return ending
+def _copy(op: Operator, spec: Ending) -> Ending:
+    return spec
 
 
-def _cast(op: Operator, ending: Ending) -> Ending:
+def _cast(op: Operator, spec: Ending) -> Ending:
     is_float = op.result.dtype is None or "float" in op.result.dtype
-    return ending if is_float else Ending(class_axis=ending.class_axis)
+    return spec if is_float else Ending(class_axis=spec.class_axis)
 
 
-def _resize(op: Operator, ending: Ending) -> Ending:
-    return ending._replace(class_axis=op.channel_axis)
+def _resize(op: Operator, spec: Ending) -> Ending:
+    return spec._replace(class_axis=op.channel_axis)
 
 
-def _pool(op: Operator, ending: Ending) -> Ending:
+def _pool(op: Operator, spec: Ending) -> Ending:
     """Probabilities stay in 0..1, but need no longer add up to 1."""
-    return ending._replace(activation=None) if ending.activation == "softmax" else ending
+    return spec._replace(activation=None) if spec.activation == "softmax" else spec
 
 
-def _clip(op: Operator, ending: Ending) -> Ending:
+def _clip(op: Operator, spec: Ending) -> Ending:
     """CenterNet clips its sigmoid to keep logs finite. Clipped logits may be meant as anything."""
-    return _pool(op, ending)._replace(is_linear=False)
+    return _pool(op, spec)._replace(is_linear=False)
 
 
-def _scale(op: Operator, ending: Ending) -> Ending:
+def _scale(op: Operator, spec: Ending) -> Ending:
     ends = _scaled_range(op)
     if ends == (0, 1):
-        return ending
+        return spec
     if ends is not None and 0 <= min(ends) <= max(ends) <= 1:  # Such as `1 - p`.
-        return _pool(op, ending)
-    return ending._replace(activation=None)
+        return _pool(op, spec)
+    return spec._replace(activation=None)
 
 
-def _add(op: Operator, ending: Ending) -> Ending:
-    return ending._replace(activation=None)
+def _add(op: Operator, spec: Ending) -> Ending:
+    return spec._replace(activation=None)
 
 
-def _linear(op: Operator, ending: Ending) -> Ending:
-    axis = op.channel_axis if op.name in CONVOLUTIONS else ending.class_axis
+def _linear(op: Operator, spec: Ending) -> Ending:
+    axis = op.channel_axis if op.name in CONVOLUTIONS else spec.class_axis
     return Ending(class_axis=axis, is_linear=True)
 
 
-def _sigmoid(op: Operator, ending: Ending) -> Ending:
-    return Ending("sigmoid", ending.class_axis)
+def _sigmoid(op: Operator, spec: Ending) -> Ending:
+    return Ending("sigmoid", spec.class_axis)
 
 
-def _softmax(op: Operator, ending: Ending) -> Ending:
+def _softmax(op: Operator, spec: Ending) -> Ending:
     """One along another axis than the classes' gives no class probabilities."""
     axes = op.axes(op.result.rank)
-    if axes and ending.class_axis in (None, axes[0]):
+    if axes and spec.class_axis in (None, axes[0]):
         return Ending("softmax", axes[0])
-    return Ending(class_axis=ending.class_axis)
+    return Ending(class_axis=spec.class_axis)
 
 
 _RULES: dict[str, Callable[[Operator, Ending], Ending]] = {

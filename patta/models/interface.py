@@ -16,7 +16,7 @@ from ..arrays.compat import paddle
 from ..views.steps import Step
 from . import programs
 from .calls import Call, PerSample
-from .endings import Ending, endings_of, recorded_ending
+from .endings import Ending, output_specs_of, recorded_spec
 from .files import SavedModel
 from .last_operators import Last
 from .layers import evaluating, for_weights, layer_of, layers_of
@@ -32,7 +32,7 @@ _recorded: WeakKeyDictionary[object, dict[object, Nested]] = WeakKeyDictionary()
 class Ended:
     """One of a model's outputs, with what is known of how it was made."""
 
-    value: Array  # From before the ending's argmax, if it has one.
+    value: Array  # From before its argmax, if it ends in one.
     ending: Ending
 
 
@@ -71,7 +71,7 @@ class Model:
         raise NotImplementedError
 
     def last_operators(self, call: Call) -> Nested | None:
-        """A `Last` for each output, if a model that gives no endings can be looked into."""
+        """A `Last` for each output, if a model with no output specs can be looked into."""
         return None
 
     def traceable(self) -> Model:
@@ -100,7 +100,7 @@ class SavedAs(NamedTuple):
     """What `load_model` read from a model's files."""
 
     input_specs: Sequence[InputSpec]
-    endings: Sequence[Ending] = ()
+    output_specs: Sequence[Ending] = ()
 
 
 def adapt(model: ModelLike) -> Model:
@@ -135,7 +135,7 @@ class Adapter(Model):
 
     function: Callable[..., Nested]
     input_specs: Sequence[InputSpec] = ()
-    endings: Sequence[Ending] = ()
+    output_specs: Sequence[Ending] = ()
     on_gpu: bool | None = None
     on_runtime: bool = False
     takes_markers: bool = False
@@ -177,12 +177,12 @@ class Adapter(Model):
         args = [value for key, value in extras.items() if isinstance(key, int)]
         named = {key: value for key, value in extras.items() if isinstance(key, str)}
         with nullcontext() if self.on_runtime else evaluating(self.function):
-            return self._ended(self._called(image, args, named, call.as_dict))
+            return self._with_specs(self._called(image, args, named, call.as_dict))
 
     def last_operators(self, call: Call) -> Nested | None:
         if isinstance(self.function, compat.LOADED_LAYERS):
             program = programs.of_loaded_layer(self.function)
-            return program and [Last.of(ending) for ending in endings_of(program.graph)]
+            return program and [Last.of(spec) for spec in output_specs_of(program.graph)]
         model = self.function
         owner, method = (
             (model.__self__, model.__func__) if inspect.ismethod(model) else (model, None)
@@ -202,7 +202,7 @@ class Adapter(Model):
         image.stop_gradient = not arrays.is_float(image)
         with paddle.set_grad_enabled(True):
             output = self.run(replace(one, image=image))
-        return paddle.utils.map_structure(lambda x: Last.of(recorded_ending(x)), output)
+        return paddle.utils.map_structure(lambda x: Last.of(recorded_spec(x)), output)
 
     def _argument(self, value: object, call: Call) -> object:
         if not isinstance(value, PerSample) or self.takes_markers:
@@ -229,11 +229,11 @@ class Adapter(Model):
             return serve(function, self.input_specs, inputs)
         return function({"image": image, **named}) if as_dict else function(image, *args, **named)
 
-    def _ended(self, output: Nested) -> Nested:
-        if not self.endings:
+    def _with_specs(self, output: Nested) -> Nested:
+        if not self.output_specs:
             return output
-        ended = list(map(Ended, paddle.utils.flatten(output), self.endings))
-        return paddle.utils.pack_sequence_as(output, ended)
+        described = list(map(Ended, paddle.utils.flatten(output), self.output_specs))
+        return paddle.utils.pack_sequence_as(output, described)
 
     def traceable(self) -> Model:
         if not isinstance(self.function, paddle.nn.Layer):

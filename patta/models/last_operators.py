@@ -15,7 +15,7 @@ class Last(Enum):
     UNKNOWN = "unknown"
 
     @classmethod
-    def of(cls, ending: Ending) -> Last:
-        if ending.activation == "sigmoid":
+    def of(cls, spec: Ending) -> Last:
+        if spec.activation == "sigmoid":
             return cls.SIGMOID
-        return cls.LINEAR if ending.is_linear else cls.UNKNOWN
+        return cls.LINEAR if spec.is_linear else cls.UNKNOWN

@@ -14,29 +14,27 @@ from .. import arrays
 from ..arrays import Array, Nested, compat
 from ..arrays.compat import paddle
 from ..support import checks
-from . import saving, turns
-from .backends.agreement import agree
-from .backends.engines import first_line
-from .backends.runner import Refusal, Runner
+from . import saving
+from .backends import first_line
+from .backends.runner import Refusal, Runner, fork_safe_lock
 from .backends.settings import Settings
-from .backends.trials import Shapes, Trial, Trials, noise_like, shapes_of
-from .endings import Ending, endings_of
+from .backends.trials import Shapes, Trial, Trials, agree, noise_like, shapes_of
+from .endings import Ending, output_specs_of
+from .graph import Shape
 from .interface import Adapter, ArrayLayer, Ended, Model, Native
 from .layers import for_weights, layers_of
 from .specs import InputSpec
 
 KEPT_GRAPHS = 8
 
-flatten, pack = paddle.utils.flatten, paddle.utils.pack_sequence_as
 
-
-class _Flat(paddle.nn.Layer):
+class _FlatLayer(paddle.nn.Layer):
     """A Layer as a function from a list of tensors to another, with all else held constant."""
 
     def __init__(self, layer: paddle.nn.Layer, arguments: Nested) -> None:
         super().__init__()
         self.layer = layer
-        self.arguments = paddle.utils.map_structure(_hollow, arguments)
+        self.arguments = _template(arguments)
 
     def forward(self, inputs: list[Array]) -> list[Array]:
         args, kwargs = _fill(self.arguments, inputs)
@@ -49,19 +47,21 @@ class _Flat(paddle.nn.Layer):
             return self.layer(*args, **kwargs)
 
 
-def _hollow(value: Nested) -> Nested:
-    return ... if arrays.is_array(value) else value
+def _template(structure: Nested) -> Nested:
+    """The same structure with `...` in place of each tensor, for `_fill` to put others there."""
+    return paddle.utils.map_structure(lambda x: ... if arrays.is_array(x) else x, structure)
 
 
 @paddle.jit.not_to_static
-def _fill(hollow: Nested, tensors: list[Array]) -> Nested:
+def _fill(template: Nested, tensors: list[Array]) -> Nested:
     rest = iter(tensors)
-    return pack(hollow, [next(rest) if value is ... else value for value in flatten(hollow)])
+    values = [next(rest) if x is ... else x for x in paddle.utils.flatten(template)]
+    return paddle.utils.pack_sequence_as(template, values)
 
 
 @paddle.jit.not_to_static
 def _tensors(structure: Nested) -> list[Array]:
-    return [value for value in flatten(structure) if arrays.is_array(value)]
+    return [value for value in paddle.utils.flatten(structure) if arrays.is_array(value)]
 
 
 @paddle.jit.not_to_static
@@ -72,16 +72,20 @@ def _shapes(inputs: list[Array]) -> list[Array]:
 class _Conversion:
     """One conversion of a Layer, which has to match the Layer on seeded random inputs."""
 
-    def __init__(self, flat: _Flat, inputs: list[Array], settings: Settings, free: bool) -> None:
+    def __init__(
+        self, flat: _FlatLayer, inputs: list[Array], shapes: list[Shape], settings: Settings
+    ) -> None:
         self.flat, self.tolerance = flat, settings.tolerance
         self.specs = [
-            InputSpec(f"input_{i}", _freed(x) if free else tuple(x.shape), arrays.dtype(x))
-            for i, x in enumerate(inputs)
+            InputSpec(f"input_{index}", shape, arrays.dtype(x))
+            for index, (x, shape) in enumerate(zip(inputs, shapes))
         ]
         saved, self.may_depend_on_size = saving.snapshot(copy.deepcopy(flat), self.specs)
         names = [spec.name for spec in self.specs]
         self.order = [names.index(spec.name) for spec in saved.program.inputs]
-        self.endings = endings_of(saved.program.graph)
+        layouts = {spec.name: spec.channels_last for spec in saved.program.inputs}
+        self.channels_last = [layouts.get(name) for name in names]
+        self.output_specs = output_specs_of(saved.program.graph)
         own_outputs = replace(saved.program, output_count=saved.program.output_count - len(inputs))
         saved = replace(saved, program=own_outputs)
         self.runner = Runner(saved, settings, type(flat.layer).__name__)
@@ -92,7 +96,7 @@ class _Conversion:
     def __call__(self, given: list[Array]) -> Nested:
         inputs = [arrays.to_numpy(x) for x in given]
         self.trials.extend(inputs)
-        for trial in self.trials.held.values():
+        for trial in self.trials.by_shapes.values():
             if shapes_of(trial.inputs) not in self.checked:
                 self._check(trial)
         is_proved = self.trials.cover(inputs) and not self.may_depend_on_size
@@ -107,7 +111,7 @@ class _Conversion:
 
     def _eager(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         output = self.flat.eager(inputs)
-        self.output = paddle.utils.map_structure(_hollow, output)
+        self.output = _template(output)
         return [np.array(x) for x in _tensors(output)]
 
     def _check(self, trial: Trial) -> None:
@@ -116,16 +120,16 @@ class _Conversion:
         self.checked.add(shapes_of(trial.inputs))
 
 
-def _freed(x: Array) -> tuple[int | None, ...]:
+def _free_shape(x: Array, channels_last: bool) -> Shape:
     """The batch is free, and so is all of an image but its channels."""
     if x.ndim < 4:
         return (None, *x.shape[1:])[: x.ndim]
-    channels = 1 if x.shape[1] <= x.shape[-1] or x.shape[-1] > 4 else x.ndim - 1
+    channels = x.ndim - 1 if channels_last else 1
     return tuple(side if axis == channels else None for axis, side in enumerate(x.shape))
 
 
 class AcceleratedModel(ArrayLayer):
-    """See `accelerate`."""
+    """What `accelerate` returns. It keeps a graph for each structure of arguments that it meets."""
 
     def __init__(self, layer: paddle.nn.Layer, settings: Settings) -> None:
         super().__init__()
@@ -135,8 +139,9 @@ class AcceleratedModel(ArrayLayer):
         for part in layers_of(self.snapshot[0]):
             compat.set_training(part, False)
         self.graphs: OrderedDict[Hashable, _Conversion] = OrderedDict()
-        self.size_bound: set[str] = set()  # The signatures that need one graph per shape.
-        self.lock = turns.new_lock()
+        self.needs_fixed_shapes: set[str] = set()  # The signatures that need one graph per shape.
+        self.channels_last: dict[int, bool] = {}  # By input, once a graph has shown it.
+        self.lock = fork_safe_lock()
 
     def __reduce__(self) -> tuple[object, ...]:
         return AcceleratedModel, (self.snapshot[0], self.settings)
@@ -148,12 +153,12 @@ class AcceleratedModel(ArrayLayer):
             return next((graph.runner.backend for graph in reversed(self.graphs.values())), None)
 
     def _interface(self) -> Model:
-        return _Accelerated(self, on_gpu=self.on_gpu, on_runtime=True)
+        return _AcceleratedAdapter(self, on_gpu=self.on_gpu, on_runtime=True)
 
-    def _endings(self) -> list[Ending]:
+    def _output_specs(self) -> list[Ending]:
         """Those of the graph that ran the last call."""
         with self.lock:
-            return next(reversed(self.graphs.values())).endings
+            return next(reversed(self.graphs.values())).output_specs
 
     def as_layer(self) -> paddle.nn.Layer:
         return copy.deepcopy(self.snapshot[0])
@@ -161,41 +166,54 @@ class AcceleratedModel(ArrayLayer):
     def forward(self, *args: Nested, **kwargs: Nested) -> Nested:
         arguments = paddle.utils.map_structure(self._in_model_dtype, (args, kwargs))
         inputs = _tensors(arguments)
-        hollow = paddle.utils.map_structure(_hollow, arguments)
-        signature = repr((hollow, [(_freed(x), arrays.dtype(x)) for x in inputs]))
         with self.lock:
-            if signature not in self.size_bound:
+            free = self._free_shapes(inputs)
+            signature = repr((_template(arguments), free, [arrays.dtype(x) for x in inputs]))
+            if signature not in self.needs_fixed_shapes:
                 try:
-                    return self._run(signature, arguments, inputs, free=True)
+                    return self._run(signature, arguments, free)
                 except (MemoryError, Refusal):
                     raise
                 except Exception:  # The Layer's own code may raise anything on unknown sizes.
                     pass
+            fixed: list[Shape] = [tuple(x.shape) for x in inputs]
             try:
-                output = self._run(
-                    (signature, *(tuple(x.shape) for x in inputs)), arguments, inputs, False
-                )
+                output = self._run((signature, *fixed), arguments, fixed)
             except Exception as error:
-                raise self._explained(error, arguments, inputs) from error
-            self.size_bound.add(signature)
+                raise self._explain(error, arguments, inputs) from error
+            self.needs_fixed_shapes.add(signature)
             self.graphs.pop(signature, None)
             return output
+
+    def _free_shapes(self, inputs: list[Array]) -> list[Shape]:
+        """Until a graph shows an image's layout, the likelier one is tried.
+
+        A wrong try only costs time: the Layer is then converted for that one shape, which shows it.
+        """
+        shapes = []
+        for index, x in enumerate(inputs):
+            seems_last = x.ndim >= 4 and x.shape[-1] <= 4 and x.shape[-1] < x.shape[1]
+            shapes.append(_free_shape(x, self.channels_last.get(index, seems_last)))
+        return shapes
 
     def _in_model_dtype(self, x: Nested) -> Nested:
         return for_weights(x, self.snapshot[0]) if arrays.is_array(x) else x
 
-    def _run(self, key: Hashable, arguments: Nested, inputs: list[Array], free: bool) -> Nested:
+    def _run(self, key: Hashable, arguments: Nested, shapes: list[Shape]) -> Nested:
+        inputs = _tensors(arguments)
         if key not in self.graphs:
-            self.graphs[key] = _Conversion(
-                _Flat(self.snapshot[0], arguments), inputs, self.settings, free
-            )
+            flat = _FlatLayer(self.snapshot[0], arguments)
+            self.graphs[key] = _Conversion(flat, inputs, shapes, self.settings)
+            for index, is_last in enumerate(self.graphs[key].channels_last):
+                if is_last is not None:
+                    self.channels_last[index] = is_last
             if len(self.graphs) > KEPT_GRAPHS:
                 self.graphs.popitem(last=False)
         self.graphs.move_to_end(key)
         return self.graphs[key](inputs)
 
-    def _explained(self, error: Exception, arguments: Nested, inputs: list[Array]) -> Exception:
-        _Flat(self.snapshot[0], arguments).eager(inputs)  # The Layer names a bad input best.
+    def _explain(self, error: Exception, arguments: Nested, inputs: list[Array]) -> Exception:
+        _FlatLayer(self.snapshot[0], arguments).eager(inputs)  # The Layer names a bad input best.
         if isinstance(error, (MemoryError, Refusal)):
             return error
         return ValueError(
@@ -205,19 +223,19 @@ class AcceleratedModel(ArrayLayer):
         )
 
 
-class _Accelerated(Adapter):
-    """Its graph, and so its endings, are only known once it has been called."""
+class _AcceleratedAdapter(Adapter):
+    """Its graph, and so what its outputs end in, is only known once it has been called."""
 
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
         if isinstance(self.function, AcceleratedModel):
             return Adapter(self.function.snapshot[0])._parameters()
         return super()._parameters()
 
-    def _ended(self, output: Nested) -> Nested:
+    def _with_specs(self, output: Nested) -> Nested:
         if not isinstance(self.function, AcceleratedModel):  # It is being exported.
             return output
-        ended = list(map(Ended, _tensors(output), self.function._endings()))
-        return _fill(paddle.utils.map_structure(_hollow, output), ended)
+        described = list(map(Ended, _tensors(output), self.function._output_specs()))
+        return _fill(_template(output), described)
 
 
 def accelerate(
@@ -229,6 +247,12 @@ def accelerate(
     precision: str = "fp32",
 ) -> paddle.nn.Layer:
     """A snapshot of a Layer, in eval mode, on the runtime of `load_model`.
+
+    >>> import paddle, patta as tta
+    >>> net, images = paddle.nn.Conv2D(3, 4, 1), paddle.rand([2, 3, 8, 8])
+    >>> fast = tta.accelerate(net)
+    >>> bool(paddle.allclose(fast(images), net(images), atol=1e-5))
+    True
 
     It is converted on the first call, for any size if the Layer allows, and compared with the
     Layer on random inputs. `backend`, `device`, `threads` and `precision` are as in `load_model`.

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
+from .. import arrays
+from ..arrays import Array, Nested
 from ..arrays.compat import paddle
 from ..support import checks
+from .backends.runner import Runner
 from .backends.settings import Settings
 from .endings import without_argmax
 from .files import SavedModel
-from .interface import SavedAs
-from .loaded import ArgmaxModel, InferenceModel, load_jit
-from .specs import InputSpec
+from .interface import Adapter, ArrayLayer, Model, Native, SavedAs, adapt
+from .loaded import as_returned
+from .specs import InputSpec, check_shapes, in_order, serve
 
 
 def load_model(
@@ -27,6 +31,13 @@ def load_model(
     check_shape: bool = True,
 ) -> paddle.nn.Layer:
     """Load a `.json` or `.pdmodel` model from its prefix, its folder or one of its files.
+
+    >>> import paddle, patta as tta
+    >>> spec = paddle.static.InputSpec([None, 3, None, None])
+    >>> paddle.jit.save(paddle.nn.Conv2D(3, 4, 1), "output/model", [spec])
+    >>> model = tta.load_model("output")
+    >>> list(model(paddle.rand([1, 3, 8, 8])).shape)
+    [1, 4, 8, 8]
 
     Args:
         path: The prefix, a folder that holds one model, or one of the model's files.
@@ -48,19 +59,19 @@ def load_model(
     if backend == "jit" and (device, threads, precision) != (None, None, "fp32"):
         raise ValueError('device, threads and precision do not apply to backend="jit".')
     saved = SavedModel.read(path)
-    program, endings = without_argmax(saved.program)
+    program, output_specs = without_argmax(saved.program)
     saved = replace(saved, program=program)
     names = None if output_names is None else _check_names(output_names, saved)
     specs = saved.program.inputs if check_shape else list(map(_any_size, saved.program.inputs))
-    saved_as = SavedAs(specs, endings)
+    saved_as = SavedAs(specs, output_specs)
     # Other accelerators than GPUs are only reached through Paddle's eager mode.
     elsewhere = device is None and not paddle.get_device().startswith(("cpu", "gpu"))
     if backend == "jit" or (backend == "auto" and elsewhere):
-        model = load_jit(saved, saved_as, names)
+        model = _load_jit(saved, saved_as, names)
     else:
         settings = Settings.of(device, threads, precision, backend)
         model = InferenceModel(saved, settings, saved_as, names)
-    return ArgmaxModel(model) if any(ending.argmax for ending in endings) else model
+    return ArgmaxModel(model) if any(spec.argmax for spec in output_specs) else model
 
 
 def _check_names(output_names: Iterable[str], saved: SavedModel) -> list[str]:
@@ -79,3 +90,86 @@ def _any_size(spec: InputSpec) -> InputSpec:
     if spec.channels_last is not None:
         fixed.append(len(spec.shape) - 1 if spec.channels_last else 1)
     return spec._replace(shape=tuple(x if i in fixed else None for i, x in enumerate(spec.shape)))
+
+
+class InferenceModel(ArrayLayer):
+    """A saved model on a fast back end. Inputs go by position, by name, or as one dict."""
+
+    def __init__(
+        self,
+        saved: SavedModel,
+        settings: Settings,
+        saved_as: SavedAs,
+        output_names: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__()
+        self.saved, self.saved_as, self.output_names = saved, saved_as, output_names
+        self.on_gpu = settings.gpu is not None
+        self.runner = Runner(saved, settings)
+
+    @property
+    def backend(self) -> str:
+        """The name of the back end that is in use."""
+        return self.runner.backend
+
+    def extra_repr(self) -> str:
+        return f"{self.saved.path}, {self.runner.settings}"
+
+    def forward(self, *args: Nested, **named: Array) -> Nested:
+        if len(args) == 1 and isinstance(args[0], Mapping):
+            named, args = {**args[0], **named}, args[1:]
+        specs = self.saved_as.input_specs
+        outputs = serve(self.runner, specs, in_order(specs, args, named))
+        tensors = [arrays.cpu_tensor(x) if arrays.on_host(x) else x for x in outputs]
+        return _structured(self.output_names, tensors)
+
+    def _interface(self) -> Model:
+        return Adapter(self, *self.saved_as, on_gpu=self.on_gpu, on_runtime=True)
+
+    def as_layer(self) -> paddle.nn.Layer:
+        return _load_jit(self.saved, self.saved_as, self.output_names)
+
+
+class ArgmaxModel(Native):
+    """A saved model that ends in an argmax. Wrappers run `scores`, which stops short of it."""
+
+    def __init__(self, scores: paddle.nn.Layer) -> None:
+        super().__init__()
+        self.scores, self.saved, self.saved_as = scores, scores.saved, scores.saved_as
+
+    @property
+    def backend(self) -> str:
+        """The name of the back end that is in use."""
+        return self.scores.backend
+
+    def forward(self, *args: Nested, **named: Array) -> Nested:
+        output = self.scores(*args, **named)
+        values = map(as_returned, paddle.utils.flatten(output), self.saved_as.output_specs)
+        return paddle.utils.pack_sequence_as(output, list(values))
+
+    def _interface(self) -> Model:
+        return adapt(self.scores)
+
+
+def _load_jit(saved: SavedModel, saved_as: SavedAs, names: Sequence[str] | None) -> paddle.nn.Layer:
+    layer = saved.jit_layer()
+    layer.saved, layer.saved_as, layer.backend = saved, saved_as, "jit"
+    layer.register_forward_pre_hook(_check_inputs)
+    if names:
+        layer.register_forward_post_hook(partial(_name_outputs, names))
+    return layer
+
+
+def _check_inputs(layer: paddle.nn.Layer, inputs: Sequence[Array]) -> None:
+    if not arrays.tracing():
+        check_shapes(layer.saved_as.input_specs, inputs, whole=True)
+
+
+def _name_outputs(names: Sequence[str], layer: object, inputs: object, outputs: object) -> Nested:
+    return _structured(names, paddle.utils.flatten(outputs))
+
+
+def _structured(names: Sequence[str] | None, outputs: list[Array]) -> Nested:
+    if names:
+        return dict(zip(names, outputs))
+    return outputs[0] if len(outputs) == 1 else outputs

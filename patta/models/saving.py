@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Callable
 
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
-from . import peeking
 from .files import SavedModel
 from .specs import InputSpec
+
+_OWN_PACKAGES = ("paddle", "patta")  # They know that a side may be free.
+
 
 _lock = threading.RLock()  # Paddle converts code in global state.
 
@@ -36,6 +41,49 @@ def snapshot(layer: paddle.nn.Layer, specs: Sequence[InputSpec]) -> tuple[SavedM
     """The saved model, and whether the layer's Python code looked at a size that is free in it."""
     with tempfile.TemporaryDirectory(prefix="patta-") as folder:
         prefix = os.path.join(folder, "model")
-        with _lock, peeking.watched() as peekers:
+        with _lock, _watching_free_sizes() as readers:
             save(layer, specs, prefix)
-        return SavedModel.read(prefix), bool(peekers)
+        return SavedModel.read(prefix), bool(readers)
+
+
+@contextmanager
+def _watching_free_sizes() -> Iterator[list[str]]:
+    """The user's functions that read a free size, in a list that fills during the conversion.
+
+    Code that Paddle does not convert, such as a hook, sees -1 there, and converted code sees a
+    tensor that it may use as a key. Either way one answer is baked in, and is wrong at some sizes.
+    """
+    functions: list[str] = []
+
+    def watch(read: Callable[..., object], is_free: Callable[[Any], bool]) -> Callable[..., object]:
+        def watched_read(*args: object) -> object:
+            result, caller = read(*args), sys._getframe(1)
+            package = caller.f_globals.get("__name__", "").partition(".")[0]
+            if package not in _OWN_PACKAGES and is_free(result):
+                functions.append(caller.f_code.co_name)
+            return result
+
+        return watched_read
+
+    with ExitStack() as stack:
+        for owner in compat.SYMBOLIC_TYPES:
+            shape = vars(owner)["shape"]
+            watched_shape = property(watch(shape.fget, lambda sides: -1 in sides), shape.fset)
+            stack.enter_context(_replaced(owner, "shape", watched_shape))
+            for name in ("__hash__", "__bool__", "__str__", "__repr__"):
+                read = getattr(owner, name, lambda _: True)  # Paddle 2's are all true.
+                stack.enter_context(_replaced(owner, name, watch(read, lambda _: True)))
+        yield functions
+
+
+@contextmanager
+def _replaced(owner: type, name: str, value: object) -> Iterator[None]:
+    before = vars(owner).get(name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if before is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, before)

@@ -6,44 +6,44 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Optional
 
 import numpy as np
 
-from .. import arrays, functional
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
 from ..engine.plan import Plan
 from ..models import saving
-from ..models.backends.agreement import agree
-from ..models.backends.engines import first_line
+from ..models.backends import first_line
+from ..models.backends.trials import Trials, agree, smooth_inputs
 from ..models.calls import Spatial
 from ..models.files import SUFFIXES, find_program, is_json_program, prefix_of
+from ..models.graph import Shape
 from ..models.loading import load_model
 from ..models.specs import InputSpec
 from ..support import checks
 from ..wrappers import TTAWrapper, plan_of
 
-Shape = Sequence[Optional[int]]
-Trial = tuple[list[np.ndarray], list[Array]]  # Inputs, and the wrapper's results for them.
-
 _TOLERANCE = 5e-3  # OpenCV 4 places a warp's samples to a 32nd of a pixel only.
-_TRIAL_SIZES = ((64, 96), (256, 320), (512, 640))  # For free sides; the first that runs is used.
 
 
 def export(
     wrapper: TTAWrapper,
     path: str | os.PathLike[str],
-    input_shape: Shape | Sequence[Shape],
+    input_shape: Sequence[int | None] | Sequence[Sequence[int | None]],
     *,
     dtype: str = "float32",
 ) -> Path:
     """Save to the prefix `path`, and return the program's file. None marks a free dimension.
 
+    >>> import paddle, patta as tta
+    >>> wrapper = tta.SegmentationTTAWrapper(paddle.nn.Conv2D(3, 4, 1), tta.HorizontalFlip())
+    >>> tta.export(wrapper, "deploy/model", [None, 3, None, None]).stem
+    'model'
+
     For a model of several images, as in change detection, `input_shape` is a list with a shape for
     each. `dtype` is that of every input.
 
-    The saved model is compared with the wrapper at two shapes before it replaces any file.
+    The saved model is compared with the wrapper at several shapes before it replaces any file.
     """
     try:
         plan = plan_of(wrapper).traceable()
@@ -53,19 +53,20 @@ def export(
         ) from None
     shapes = checks.listed("input_shape", input_shape)
     shapes = shapes if shapes and isinstance(shapes[0], Sequence) else [shapes]
+    names = ["image", *(f"image_{count}" for count in range(2, len(shapes) + 1))]
     specs = [
-        InputSpec(f"image_{count}" if count > 1 else "image", _check_shape(shape, plan), dtype)
-        for count, shape in enumerate(shapes, 1)
+        InputSpec(name, _check_shape(shape, plan), dtype, plan.channels_last)
+        for name, shape in zip(names, shapes)
     ]
     prefix = Path(prefix_of(path))
     if prefix.is_dir() or os.fspath(path).endswith(("/", os.sep)):
         prefix = prefix / "model"
-    trials = _trials(plan, specs)
+    trials = _run_trials(plan, specs)
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".patta-", dir=prefix.parent) as folder:
         draft = os.path.join(folder, "model")
         try:
-            saving.save(_Graph(plan), specs, draft)
+            saving.save(_PlanAsLayer(plan), specs, draft)
         except Exception as error:  # The model's own code may raise anything.
             raise ValueError(f"The wrapper cannot be exported: {first_line(error)}") from error
         _verify(draft, trials)
@@ -83,7 +84,7 @@ def _replace(new: Path, old: Path) -> None:
         old.unlink(missing_ok=True)
 
 
-def _check_shape(input_shape: Shape, plan: Plan) -> tuple[int | None, ...]:
+def _check_shape(input_shape: Sequence[int | None], plan: Plan) -> Shape:
     sides = checks.listed("input_shape", input_shape)
     shape = tuple(None if s in (None, -1) else checks.whole("input_shape", s) for s in sides)
     if len(shape) not in (4, 5) or shape[-1 if plan.channels_last else 1] is None:
@@ -91,15 +92,15 @@ def _check_shape(input_shape: Shape, plan: Plan) -> tuple[int | None, ...]:
             "input_shape must be a batch with a fixed number of channels, such as "
             f"[None, 3, None, None], not {input_shape!r}."
         )
-    for saved in (spec for member in plan.ensemble for spec in member.model.input_specs[:1]):
-        if saved.shape[0] not in (None, shape[0]):
-            raise ValueError(
-                f"The model has a fixed batch of {saved.shape[0]}; input_shape must too."
-            )
+    for member in plan.ensemble:
+        specs = member.model.input_specs
+        batch = specs[0].shape[0] if specs else None
+        if batch not in (None, shape[0]):
+            raise ValueError(f"The model has a fixed batch of {batch}; input_shape must too.")
     return shape
 
 
-class _Graph(paddle.nn.Layer):
+class _PlanAsLayer(paddle.nn.Layer):
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self.plan, self.held = plan, paddle.nn.LayerList(plan.layers())
@@ -121,53 +122,38 @@ def _results(plan: Plan, images: Sequence[Array]) -> list[Array]:
     return [x for x in paddle.utils.flatten(plan.result(call)) if x is not None]
 
 
-def _trials(plan: Plan, specs: Sequence[InputSpec]) -> list[Trial]:
-    """Two sets of inputs that differ in every free dimension."""
-    errors = []
-    for short, long in _TRIAL_SIZES:
-        trials = []
+def _run_trials(plan: Plan, specs: Sequence[InputSpec]) -> Trials:
+    """The wrapper's own results, on inputs that differ in every free dimension."""
+    errors: list[Exception] = []
+
+    def run(images: list[np.ndarray]) -> list[np.ndarray]:
         try:
-            for sides in ((1, 8, short, long), (3, 16, long + 32, short + 64)):
-                rng = np.random.default_rng(0)
-                images = [_smooth_image(spec, plan.channels_last, rng, *sides) for spec in specs]
-                trials.append((images, _results(plan, images)))
-            return trials
-        except (ValueError, RuntimeError) as error:
+            return _results(plan, images)
+        except Exception as error:
             errors.append(error)
-            if None not in specs[0].shape[1:]:
-                break
-    shape = list(specs[0].shape)
-    raise ValueError(
-        f"The wrapper does not run on inputs of shape {shape}: {first_line(errors[0])}"
-    ) from errors[0]
+            raise
+
+    trials = Trials(specs, run, smooth_inputs)
+    if not trials.vary_every_free_side():
+        shape = list(specs[0].shape)
+        raise ValueError(
+            f"The wrapper does not run on inputs of shape {shape}: {first_line(errors[0])}"
+        ) from errors[0]
+    return trials
 
 
-def _smooth_image(
-    spec: InputSpec, last: bool, rng: np.random.Generator, batch: int, *size: int
-) -> np.ndarray:
-    shape = (spec.shape[0], spec.shape[-1], *spec.shape[1:-1]) if last else spec.shape
-    filled = [s or free for s, free in zip(shape, (batch, 0, *size[2 - len(shape) :]))]
-    coarse = rng.random([*filled[:2], *(s // 8 + 2 for s in filled[2:])])
-    image = functional.resize(coarse, tuple(filled[2:]), "linear") * (
-        1 if "float" in spec.dtype else 255
-    )
-    return arrays.contiguous(np.moveaxis(image, 1, -1) if last else image).astype(spec.dtype)
-
-
-def _verify(prefix: str, trials: list[Trial]) -> None:
+def _verify(prefix: str, trials: Trials) -> None:
     model = load_model(prefix, backend="jit")
-    for images, expected in trials:
-        problem = "its results differ from the wrapper's"
+    for images, expected in trials.by_shapes.values():
         try:
             with paddle.no_grad():
-                if agree(
-                    paddle.utils.flatten(model(*map(paddle.to_tensor, images))),
-                    expected,
-                    _TOLERANCE,
-                ):
-                    continue
+                found = paddle.utils.flatten(model(*map(paddle.to_tensor, images)))
         except (ValueError, RuntimeError) as error:
             problem = first_line(error)
+        else:
+            if agree(found, expected, _TOLERANCE):
+                continue
+            problem = "its results differ from the wrapper's"
         raise ValueError(
             f"The exported model fails at shape {list(images[0].shape)}, so nothing was saved: "
             f"{problem}. If the model works at one size only, fix that size in input_shape."

@@ -1,4 +1,4 @@
-"""The fast engines that a model may run on, best first."""
+"""The fast back ends that a model may run on, best first."""
 
 from __future__ import annotations
 
@@ -10,16 +10,18 @@ from importlib.util import find_spec
 from typing import Callable, NamedTuple
 
 from ..files import SavedModel
-from . import sandbox
-from .agreement import agree
-from .engines import Recipe, Shape, first_line
+from ..graph import Shape
+from . import Factory, first_line, sandbox
 from .inference import Inference
 from .sandbox import Failure
 from .settings import Settings
-from .trials import Trial
+from .trials import Trial, agree
 
 PATIENCE_SECONDS = 300
-_OPENVINO = f"{__package__}.openvino.engine"
+_OPENVINO = f"{__package__}.openvino.predictor"
+
+# The operators that decide, and how many of their first inputs they go by.
+_DECISIONS = {"argmax": 1, "multiclass_nms3": 2, "matrix_nms": 2}
 
 
 class Candidate(NamedTuple):
@@ -34,14 +36,14 @@ class Candidate(NamedTuple):
     def gains_from_fixed_shapes(self) -> bool:
         return self.backend == "openvino"
 
-    def recipe(self, saved: SavedModel, shapes: Sequence[Shape]) -> Recipe:
-        return _RECIPES[self.backend](saved, self.settings, shapes)
+    def factory(self, saved: SavedModel, shapes: Sequence[Shape]) -> Factory:
+        return _FACTORIES[self.backend](saved, self.settings, shapes)
 
-    def prove(self, recipe: Recipe, trials: Sequence[Trial], patience: float = 0) -> None:
+    def prove(self, factory: Factory, trials: Sequence[Trial], patience: float = 0) -> None:
         """Run the trials in the sandbox, and raise Failure unless all pass."""
         calls, count = [trial.inputs for trial in trials], len(trials[0].expected)
         try:
-            results = sandbox.run(recipe, calls, count, patience or PATIENCE_SECONDS)
+            results = sandbox.run(factory, calls, count, patience or PATIENCE_SECONDS)
         finally:
             if self.settings.gpu is not None:  # Give its share of the GPU's memory back at once.
                 sandbox.close()
@@ -50,38 +52,56 @@ class Candidate(NamedTuple):
                 raise Failure("It gives other numbers than Paddle's plain operators.")
 
 
-def candidates(settings: Settings) -> Iterator[Candidate]:
+def candidates_for(settings: Settings) -> Iterator[Candidate]:
     """If half precision proves wrong, full precision is still far faster than the plain path."""
-    names = list(_RECIPES) if settings.backend == "auto" else [settings.backend]
+    names = list(_FACTORIES) if settings.backend == "auto" else [settings.backend]
     if settings.backend == "auto" and (settings.gpu is not None or not find_spec("openvino")):
         names.remove("openvino")
     for precision in dict.fromkeys([settings.precision, "fp32"]):
         yield from (Candidate(name, replace(settings, precision=precision)) for name in names)
 
 
-def _for_openvino(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]) -> Recipe:
+def _for_openvino(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]) -> Factory:
     program = saved.program
     if program.graph.has_float64 and not saved.is_json:  # A .json is judged operator by operator.
         raise Failure("OpenVINO would compute its float64 values in float32.")
     if program.graph.has_branches:
         raise Failure("It has branches or loops, and a trial would not take them all.")
     try:
-        engine = import_module(_OPENVINO).OpenVino
+        openvino = import_module(_OPENVINO)
     except (ImportError, OSError) as error:
         hint = "Install it with `pip install openvino`."
         raise Failure(f"OpenVINO cannot be imported: {first_line(error)}. {hint}") from error
-    model = (program.graph, saved.parameters()) if saved.is_json else (saved.content, saved.weights)
+    if saved.is_json:
+        read = partial(openvino.translate, program.graph, saved.parameters())
+    else:
+        read = partial(openvino.read_pdmodel, saved.content, saved.weights)
     named = {spec.name: shape for spec, shape in zip(program.inputs, shapes)}
-    return partial(engine, *model, named, settings.threads, settings.precision)
+    return partial(openvino.OpenVino, read, named, settings.threads, settings.precision)
 
 
-def _for_inference(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]) -> Recipe:
+def _for_inference(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]) -> Factory:
     if settings.precision == "bf16" and saved.is_json and "while" in saved.program.graph.names:
         raise Failure("It has a loop, which crashes Paddle in bf16.")
     return partial(Inference, saved, settings, tuned=True)
 
 
-_RECIPES: dict[str, Callable[[SavedModel, Settings, Sequence[Shape]], Recipe]] = {
+_FACTORIES: dict[str, Callable[[SavedModel, Settings, Sequence[Shape]], Factory]] = {
     "openvino": _for_openvino,
     "inference": _for_inference,
 }
+
+
+def with_decisive_scores(saved: SavedModel) -> SavedModel:
+    """The same model, with the scores behind its decisions as further outputs after its own.
+
+    On noise, a trained detector finds no box and a segmenter one class, however wrong the scores.
+    """
+    graph = saved.program.graph
+    # Two-stage detectors loop over proposals, whose order rounding can change.
+    if graph.names.isdisjoint(_DECISIONS) or graph.has_branches:
+        return saved
+    scores = dict.fromkeys(x for op in graph.main for x in op.inputs[: _DECISIONS.get(op.name, 0)])
+    outputs = {fetch.source for fetch in graph.fetches}
+    added = [x for x in scores if x and x not in outputs]
+    return replace(saved, program=saved.program.with_outputs(added))

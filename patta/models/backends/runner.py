@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import threading
 import time
 import warnings
 from collections.abc import Sequence
 from typing import Callable
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ... import arrays
 from ...arrays import Array
 from ...arrays.compat import paddle
-from .. import turns
 from ..files import SavedModel
-from . import decisions, sandbox
-from .agreement import agree
-from .candidates import Candidate, candidates
-from .engines import Engine, Recipe, first_line
+from . import Factory, Predictor, first_line, sandbox
+from .candidates import Candidate, candidates_for, with_decisive_scores
 from .fixed import FixedShapes
-from .plain import PADDLE_ERRORS, Plain
+from .inference import PADDLE_ERRORS, Plain
 from .sandbox import Failure
 from .settings import Settings
-from .trials import Shapes, Trials, shapes_of
+from .trials import Shapes, Trials, agree, shapes_of
 
-ALLOWED_FAILURES = 3  # An engine is given up when it fails on so many calls that Paddle can run.
-SHAPES_PER_ENGINE = 200  # Engines keep something of each shape, so they are built afresh.
+ALLOWED_FAILURES = 3  # A predictor is given up when it fails on so many calls that Paddle can run.
+SHAPES_PER_PREDICTOR = 200  # Predictors keep something of each shape, so they are built afresh.
 
 
 class Refusal(ValueError):
@@ -37,17 +38,17 @@ class Runner:
 
     def __init__(self, saved: SavedModel, settings: Settings, name: str = "") -> None:
         self.given, self.settings, self.name = saved, settings, name or saved.path.name
-        self.saved = decisions.with_scores(saved)
+        self.saved = with_decisive_scores(saved)  # It may have more outputs than the given one.
         self.plain = Plain(self.saved, settings)
         self.trials = Trials(saved.program.inputs, self.plain.all_outputs)
-        self.candidates = list(candidates(settings))  # Those that have not failed.
+        self.candidates = list(candidates_for(settings))  # Those that have not failed.
         self.reasons: list[str] = []  # Why the others did.
-        self.recipe: Recipe | None = None  # That of the first candidate, once it is proved.
-        self.engine: Engine | None = None
+        self.factory: Factory | None = None  # That of the first candidate, once it is proved.
+        self.predictor: Predictor | None = None
         self.failures = 0
         self.seen: set[Shapes] = set()
         self.max_batch: dict[Shapes, int] = {}  # By the shapes of one sample, once memory ran out.
-        self.lock = turns.new_lock()
+        self.lock = fork_safe_lock()
         _keep_freed_memory()
 
     def __reduce__(self) -> tuple[type[Runner], tuple[SavedModel, Settings, str]]:
@@ -57,7 +58,7 @@ class Runner:
     def backend(self) -> str:
         with self.lock:
             self._choose(None)
-            return self.candidates[0].backend if self.recipe else self.plain.backend
+            return self.candidates[0].backend if self.factory else self.plain.backend
 
     def __call__(self, *inputs: Array) -> list[Array]:
         with self.lock:
@@ -81,14 +82,14 @@ class Runner:
         return _in_slices(self._within_memory, inputs, self.max_batch[sample])
 
     def _free_memory(self) -> None:
-        self.engine = None
+        self.predictor = None
         self.plain.release()
         self.seen.clear()
 
     def _takes_samples_apart(self) -> bool:
         """Whether a trial's images, run one by one, give the outputs that they gave together."""
         count = self.given.program.output_count
-        for inputs, expected in self.trials.held.values():
+        for inputs, expected in self.trials.by_shapes.values():
             if {x.shape[:1] for x in inputs} == {(2,)}:
                 found = _in_slices(self._run, inputs, 1)
                 return agree(found, expected[:count], self.settings.tolerance)
@@ -98,16 +99,16 @@ class Runner:
         count = self.given.program.output_count
         self._choose(inputs)
         self.seen.add(shapes_of(inputs))
-        if len(self.seen) > SHAPES_PER_ENGINE:
+        if len(self.seen) > SHAPES_PER_PREDICTOR:
             self._free_memory()
-        if self.recipe is None or not self.trials.cover(inputs) or not all(x.size for x in inputs):
+        if self.factory is None or not self.trials.cover(inputs) or not all(x.size for x in inputs):
             return self._run_plainly(inputs, count)
         try:
-            if self.engine is None:
-                self.engine = self._build(self.recipe)
-            return self.engine(inputs, count)
+            if self.predictor is None:
+                self.predictor = self._build(self.factory)
+            return self.predictor(inputs, count)
         except PADDLE_ERRORS as error:
-            self.engine = None  # An error may have spoilt it.
+            self.predictor = None  # An error may have spoilt it.
             outputs = self._run_plainly(inputs, count)  # If this fails too, the input is at fault.
             self.failures += 1
             if self.failures == ALLOWED_FAILURES:
@@ -127,13 +128,13 @@ class Runner:
 
     def _choose(self, inputs: Sequence[np.ndarray] | None) -> None:
         """Make sure that the first candidate is proved, and for calls such as this."""
-        if self.recipe and (inputs is None or self.trials.cover(inputs)):
+        if self.factory and (inputs is None or self.trials.cover(inputs)):
             return
         if self.candidates:
             sandbox.prepare(self.candidates[0].module)
             if self.trials.extend(inputs):
-                self.recipe = self.engine = None
-        while self.candidates and self.trials.held and self.recipe is None:
+                self.factory = self.predictor = None
+        while self.candidates and self.trials.by_shapes and self.factory is None:
             try:
                 self._prove(self.candidates[0])
             except Failure as failure:
@@ -142,24 +143,24 @@ class Runner:
             raise Refusal(f'{self.name} cannot run on "openvino". {self.reasons[-1]}')
 
     def _prove(self, candidate: Candidate) -> None:
-        recipe = candidate.recipe(self.saved, self.trials.shapes)
-        candidate.prove(recipe, list(self.trials.held.values()))
-        self.recipe, self.failures = recipe, 0
+        factory = candidate.factory(self.saved, self.trials.shapes)
+        candidate.prove(factory, list(self.trials.by_shapes.values()))
+        self.factory, self.failures = factory, 0
         self.plain.release()
         if candidate.settings.precision != self.settings.precision:
             self._warn(f'in "fp32", not "{self.settings.precision}"')
 
-    def _build(self, recipe: Recipe) -> Engine:
+    def _build(self, factory: Factory) -> Predictor:
         start = time.perf_counter()
-        engine, candidate = recipe(), self.candidates[0]
+        predictor, candidate = factory(), self.candidates[0]
         if candidate.gains_from_fixed_shapes and any(None in x for x in self.trials.shapes):
-            return FixedShapes(engine, candidate, self.saved, time.perf_counter() - start)
-        return engine
+            return FixedShapes(predictor, candidate, self.saved, time.perf_counter() - start)
+        return predictor
 
     def _give_up(self, reason: str) -> None:
         self.reasons.append(reason)
         self.candidates.pop(0)
-        self.recipe = self.engine = None
+        self.factory = self.predictor = None
         if not self.candidates and self.settings.backend != "openvino":
             self._warn("on a slower path, as no fast one proved right")
 
@@ -186,3 +187,38 @@ def _in_slices(
 ) -> list[np.ndarray]:
     parts = [run([x[at : at + step] for x in inputs]) for at in range(0, len(inputs[0]), step)]
     return [np.concatenate(list(map(np.atleast_1d, outputs))) for outputs in zip(*parts)]
+
+
+# A fork waits for these locks, or its child would inherit them taken, and a model in mid-call.
+_numbers = itertools.count()
+_locks: WeakValueDictionary[int, threading.RLock] = WeakValueDictionary()
+_forking = threading.RLock()
+_held: dict[int, threading.RLock] = {}
+
+
+def fork_safe_lock() -> threading.RLock:
+    """A thread that takes several of these must take the older first."""
+    lock = _locks[next(_numbers)] = threading.RLock()
+    return lock
+
+
+def _take_all_locks() -> None:
+    _forking.acquire()
+    while waiting := sorted(_locks.copy().keys() - _held.keys()):
+        if (lock := _locks.get(waiting[0])) is not None:
+            lock.acquire()
+            _held[waiting[0]] = lock
+
+
+def _release_all_locks() -> None:
+    while _held:
+        _held.popitem()[1].release()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_take_all_locks,
+        after_in_parent=_release_all_locks,
+        after_in_child=_release_all_locks,
+    )

@@ -1,7 +1,7 @@
-"""Tries an engine in another process, where a crash or a hang harms nothing.
+"""Tries a back end in another process, where a crash or a hang harms nothing.
 
 One process serves all trials, and ends when it has been idle for a while. It is started afresh
-rather than forked, as the engines' thread pools do not survive a fork everywhere.
+rather than forked, as the back ends' thread pools do not survive a fork everywhere.
 """
 
 from __future__ import annotations
@@ -19,17 +19,16 @@ from subprocess import DEVNULL, PIPE, Popen
 
 import numpy as np
 
-from .engines import Recipe, first_line
+from . import Factory, first_line
 
 IDLE_SECONDS = 20
+_IDLE_STATUS = 75  # The exit status of a process that had no job for so long.
 
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.serve(sys.argv[1])"
 
-Arrays = list[np.ndarray]
-
 
 class Failure(Exception):
-    """An engine could not be built or run, or gave wrong numbers."""
+    """A predictor could not be built or run, or gave wrong numbers."""
 
 
 class _Sandbox:
@@ -57,7 +56,7 @@ class _Sandbox:
                 with suppress(OSError), process:  # This closes its pipes and waits for it.
                     pass
 
-    def ask(self, job: object) -> list[Arrays] | str:
+    def ask(self, job: object) -> list[list[np.ndarray]] | str:
         with self.lock:
             process = self.start(__name__)
             assert process.stdin
@@ -76,7 +75,6 @@ class _Sandbox:
             return f"It crashed or hung, with exit status {status}."
 
 
-_IDLE_STATUS = 75
 _sandbox = _Sandbox()
 atexit.register(_sandbox.stop)
 if hasattr(os, "register_at_fork"):
@@ -93,13 +91,15 @@ def close() -> None:
     _sandbox.stop()
 
 
-def run(recipe: Recipe, calls: Sequence[Arrays], count: int, patience: float) -> list[Arrays]:
-    """Build an engine in the sandbox, and give its first `count` outputs for each call.
+def run(
+    factory: Factory, calls: Sequence[list[np.ndarray]], count: int, patience: float
+) -> list[list[np.ndarray]]:
+    """Build a predictor in the sandbox, and give its first `count` outputs for each call.
 
     It is ended after `patience` seconds.
     """
     try:
-        reply = _sandbox.ask((recipe, calls, count, patience))
+        reply = _sandbox.ask((factory, calls, count, patience))
     except OSError as error:
         reply = f"No process could be started to try it: {error}"
     if isinstance(reply, str):
@@ -108,7 +108,7 @@ def run(recipe: Recipe, calls: Sequence[Arrays], count: int, patience: float) ->
 
 
 def serve(module: str) -> None:
-    """The sandbox's own loop. What the engines print must not mix with the replies."""
+    """The sandbox's own loop. What the back ends print must not mix with the replies."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     with suppress(ImportError):
@@ -124,12 +124,12 @@ def serve(module: str) -> None:
 
 
 def _answer(
-    recipe: Recipe, calls: Sequence[Arrays], count: int, patience: float
-) -> list[Arrays] | str:
+    factory: Factory, calls: Sequence[list[np.ndarray]], count: int, patience: float
+) -> list[list[np.ndarray]] | str:
     faulthandler.dump_traceback_later(patience, exit=True)  # It works without the GIL.
     try:
-        engine = recipe()
-        return [engine(inputs, count) for inputs in calls]
+        predictor = factory()
+        return [predictor(inputs, count) for inputs in calls]
     except Exception as error:
         return first_line(error)
     finally:

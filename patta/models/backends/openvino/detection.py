@@ -1,12 +1,18 @@
-"""Paddle's operator that decodes YOLO's boxes."""
+"""Paddle's operators that decode YOLO's boxes, and that select boxes by NMS."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cv2
 import numpy as np
 
-from .library import ops
-from .nodes import Node, ints, like, operator, require, sides
-from .shaping import meshgrid
+from .library import ops, ov
+from .nodes import Node, ints, like, operator, rank, require, sides
+from .tensors import meshgrid
+
+OvTensor = Any  # An openvino.Tensor.
 
 
 @operator("yolo_box")
@@ -50,3 +56,113 @@ def yolo_box(
 
     scores = ops.multiply(objectness, ops.sigmoid(classes))
     return where_seen(ops.concat([low, high], 4), 4), where_seen(scores, class_num)
+
+
+class NmsOptions(NamedTuple):
+    """The operator's attributes, by Paddle's names."""
+
+    score_threshold: float
+    nms_top_k: int
+    keep_top_k: int
+    nms_threshold: float
+    normalized: bool
+    nms_eta: float
+    background_label: int
+
+    def rows(self, corners: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """One image's class, score and corners for each box that is kept, in order of class."""
+        extents = corners[:, 2:] - corners[:, :2] + (0 if self.normalized else 1)
+        # OpenCV would take any two boxes without an area for the same one.
+        boxes = np.concatenate([corners[:, :2], extents.clip(1e-6)], 1).astype("float64")
+        # Only better boxes decide a box's fate, so the weaker ones wait until they are needed.
+        likely = scores[scores > self.score_threshold]
+        count = 2 * self.keep_top_k if self.keep_top_k > 0 else len(likely)
+        while True:
+            is_all = count >= len(likely)
+            is_in = scores > self.score_threshold if is_all else scores >= _nth(likely, count)
+            labels, ids = self._kept(boxes, scores, is_in)
+            if is_all or len(ids) >= self.keep_top_k:
+                break
+            count *= 4
+        best = np.sort(_best(scores[labels, ids], self.keep_top_k))
+        labels, ids = labels[best], ids[best]
+        return np.column_stack([labels, scores[labels, ids], corners[ids]]).astype("float32")
+
+    def _kept(self, boxes: np.ndarray, scores: np.ndarray, is_in: np.ndarray) -> np.ndarray:
+        """The classes and the indices of the boxes that no better one of their class suppresses."""
+        kept = [np.empty((0, 2), int)]
+        for label in np.flatnonzero(is_in.any(1)):
+            if label != self.background_label:
+                found = self._of_one_class(boxes, scores[label], np.flatnonzero(is_in[label]))
+                kept.append(np.stack([np.full_like(found, label), found], 1))
+        return np.concatenate(kept).T
+
+    def _of_one_class(self, boxes: np.ndarray, scores: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        ids = ids[_best(scores[ids], self.nms_top_k)]
+        falling = np.arange(len(ids), 0, -1, dtype="float32")  # OpenCV needs only their order.
+        kept = cv2.dnn.NMSBoxes(boxes[ids], falling, 0, self.nms_threshold, self.nms_eta)
+        return ids[np.ravel(kept).astype(int)]
+
+
+def _nth(scores: np.ndarray, count: int) -> float:
+    """The lowest of the `count` highest scores."""
+    return np.partition(scores, -count)[-count]
+
+
+def _best(scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of the highest scores, best first, or of all if `count` is negative."""
+    places = np.arange(len(scores))
+    if 0 < count < len(scores):
+        places = np.flatnonzero(scores >= _nth(scores, count))
+    return places[np.argsort(-scores[places], kind="stable")][: count if count >= 0 else None]
+
+
+class PaddleNms(ov.Op):  # type: ignore[name-defined]
+    """From a batch's corners and scores to its rows, and the number of them in each image.
+
+    OpenVINO's own NMS crashes when many scores nearly tie.
+    """
+
+    def __init__(self, inputs: Sequence[Node], options: NmsOptions) -> None:
+        super().__init__(self, inputs)
+        self.options = options
+
+    def validate_and_infer_types(self) -> None:
+        self.set_output_type(0, ov.Type.f32, ov.PartialShape([-1, 6]))
+        self.set_output_type(1, ov.Type.i32, ov.PartialShape([-1]))
+
+    def clone_with_new_inputs(self, inputs: Sequence[Node]) -> PaddleNms:
+        return PaddleNms(inputs, self.options)
+
+    def has_evaluate(self) -> bool:
+        return True
+
+    def evaluate(self, outputs: Sequence[OvTensor], inputs: Sequence[OvTensor]) -> bool:
+        found = list(map(self.options.rows, inputs[0].data, inputs[1].data))
+        for tensor, result in zip(outputs, (np.concatenate(found), np.array([*map(len, found)]))):
+            tensor.shape = result.shape
+            tensor.data[...] = result
+        return True
+
+
+@operator("multiclass_nms3")
+def multiclass_nms(
+    boxes: Node,
+    scores: Node,
+    counts: Node,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    normalized: bool,
+    nms_eta: float,
+    background_label: int,
+) -> tuple[Node, None, Node]:
+    """The boxes' indices, which Paddle gives second, are left out."""
+    require(counts is None and rank(scores) == 3, "the NMS of a two-stage detector")
+    options = NmsOptions(
+        score_threshold, nms_top_k, keep_top_k, nms_threshold, normalized, nms_eta, background_label
+    )
+    rows, numbers = PaddleNms([boxes, scores], options).outputs()
+    return rows, None, numbers

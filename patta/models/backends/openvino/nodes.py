@@ -14,7 +14,7 @@ import numpy as np
 
 from .library import ops, ov
 
-Model = Any  # An openvino.Model.
+OvModel = Any  # An openvino.Model.
 Node = Any  # An openvino.Node with one output, or an openvino.Output.
 Integers = Union[Node, list[Node]]  # Paddle gives sizes and axes as a tensor or as a list of them.
 Restatement = TypeVar("Restatement", bound=Callable[..., Any])

@@ -1,4 +1,4 @@
-"""Turns a `.json` program, which OpenVINO cannot read, into one of its models.
+"""Turns a saved program of either format into one of OpenVINO's models.
 
 Importing the modules of operators enters each of them in `OPERATORS`.
 """
@@ -6,13 +6,16 @@ Importing the modules of operators enters each of them in `OPERATORS`.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any, Callable
 
 import numpy as np
 
 from ...graph import Graph, Operator, Variable
-from . import arithmetic, detection, layers, resizing, selection, shaping  # noqa: F401
+from . import detection, layers, tensors
 from .library import ops, ov
-from .nodes import OPERATORS, Model, Node, keywords_of, output, rank, require, value
+from .nodes import OPERATORS, Node, OvModel, keywords_of, output, rank, require, value
 
 # Only counts of pixels get here in float64. Left so, they send the compiler into an endless loop.
 _TYPES = {
@@ -20,10 +23,35 @@ _TYPES = {
     "uint8": ov.Type.u8, "int8": ov.Type.i8, "bool": ov.Type.boolean,
 }  # fmt: skip
 
+NodeContext = Any  # An openvino.frontend.NodeContext: one operator, as the file has it.
+
+_Extension = import_module("openvino.frontend.paddle").ConversionExtension
+_OLD_NAMES = {"data_format": "data_layout", "kernel_size": "ksize"}
+_LISTS = ("SizeTensor",)  # The inputs that are lists of tensors.
+_RESIZES = ("linear", "bilinear", "trilinear", "bicubic", "nearest")
+
+# Each operator's restatement, and the names of its inputs.
+_RESTATED_IN_PDMODEL: dict[str, tuple[Callable[..., Node], str]] = {
+    **{f"{x}_interp_v2": (layers.resize, "X OutSize SizeTensor Scale") for x in _RESIZES},
+    "pool2d": (layers.pool, "X"),
+    "pool3d": (layers.pool, "X"),
+    "conv3d": (layers.convolution, "Input Filter"),
+    "conv2d_transpose": (layers.transposed_convolution, "Input Filter"),
+    "conv3d_transpose": (layers.transposed_convolution, "Input Filter"),
+    "depthwise_conv2d_transpose": (layers.transposed_convolution, "Input Filter"),
+    "multiclass_nms3": (detection.multiclass_nms, "BBoxes Scores RoisNum"),
+    "pixel_shuffle": (tensors.pixel_shuffle, "X"),
+    "prelu": (tensors.prelu, "X Alpha"),
+    "brelu": (OPERATORS["hardtanh"], "X"),
+    "mish": (OPERATORS["mish"], "X"),
+    "log_softmax": (OPERATORS["log_softmax"], "X"),
+}
+
 
 def translate(
     graph: Graph, weights: Mapping[str, np.ndarray], shapes: Mapping[str, list[int]]
-) -> Model:
+) -> OvModel:
+    """Restate a `.json` program, which OpenVINO cannot read, operator by operator."""
     nodes: dict[Variable | None, Node] = {None: None}
     parameters, outputs = [], {}
     for op in graph.main:
@@ -87,3 +115,36 @@ def _as_declared(node: Node | list[Node], declared: Variable) -> Node | list[Nod
     wanted = _type_of(declared)
     require(rank(node) == declared.rank, "a result with other axes than its own")
     return output(node if node.get_element_type() == wanted else ops.convert(node, wanted))
+
+
+def read_pdmodel(program: bytes, weights: bytes, shapes: Mapping[str, list[int]]) -> OvModel:
+    """OpenVINO's own reader, with ours for the operators that it lacks or misreads."""
+    core = ov.Core()
+    for name, restatement in _RESTATED_IN_PDMODEL.items():
+        core.add_extension(_Extension(name, partial(_restated_in_pdmodel, *restatement)))
+    model = core.read_model(program, weights)
+    model.reshape({name: ov.PartialShape(shape) for name, shape in shapes.items()})
+    return model
+
+
+def _restated_in_pdmodel(
+    function: Callable[..., Node], inputs: str, op: NodeContext
+) -> dict[str, list[Node]]:
+    options = {
+        keyword: op.get_attribute(name)
+        for keyword in keywords_of(function)
+        for name in (_OLD_NAMES.get(keyword, keyword), keyword)
+        if op.has_attribute(name)
+    }
+    result = function(*(_input(op, name) for name in inputs.split()), **options)
+    if function is detection.multiclass_nms:
+        return {"Out": [result[0]], "NmsRoisNum": [result[2]]}
+    return {"Output" if "Filter" in inputs else "Out": [output(result)]}
+
+
+def _input(op: NodeContext, name: str) -> Node | list[Node] | None:
+    try:
+        found = [op.get_input(name, index) for index in range(op.get_input_size(name))]
+    except IndexError:  # The operator has no such input.
+        found = []
+    return found if name in _LISTS else next(iter(found), None)
