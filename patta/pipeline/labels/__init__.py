@@ -1,14 +1,18 @@
-"""Reads the labels that `evaluate` and `tune` compare results with."""
+"""Reads the labels that `evaluate` and `tune` compare results with.
+
+`classes`, `maps` and `objects` each turn one sort of label into targets. A format of objects is a
+file such as `coco`, which gives `objects` its `Annotation`s.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Callable
 
-from ..inputs import Sample
-from ..options import option
-from . import classes, maps
+from ..inputs import LIST_SUFFIXES, Sample, read_list
+from . import classes, maps, matching, objects
 from .base import Labels, Task
 from .coco import Coco, Entry
 from .maps import with_margin
@@ -27,18 +31,23 @@ def find(
 
     `count_classes` runs the model, and is called for a classifier only.
     """
-    names = task.class_names
     if task.name == "score":
         raise ValueError("Plain scores have no classes to compare with labels.")
+    if task.name in objects.TASKS:
+        return Coco(path, task).labels(samples)
+    if path and path.suffix.lower() in LIST_SUFFIXES:
+        listed = _listed_in(path, samples)
+        labels = find(task, listed, [], None, count_classes)
+        return replace(labels, unlisted=len(samples) - len(listed))
     if task.name == "classify":
-        if path:
-            raise ValueError(
-                f"Leave out {option('labels')}: classes come from subfolders or a list."
-            )
-        found = classes.with_classes(samples, inputs, names, count_classes())
-        return classes.ClassLabels(task, *found)
-    if task.name == "segment":
-        return maps.MaskLabels(task, maps.with_masks(samples, path, names), names)
-    if suffixes := maps.TARGET_SUFFIXES.get(task.name):
-        return maps.MapLabels(task, maps.with_files(samples, path, suffixes, "target"))
-    return Coco(path, task).labels(samples)
+        return classes.find(task, samples, inputs, path, count_classes)
+    return maps.find(task, samples, path)
+
+
+def _listed_in(path: Path, samples: list[Sample]) -> list[Sample]:
+    """The samples that a list names, with the labels that it gives them."""
+    listed = read_list(path)
+    rows, labels = matching.by_path(samples, list(listed), path), list(listed.values())
+    if not rows:
+        raise ValueError(f"{path} lists none of the images, such as {samples[0].name}.")
+    return [x._replace(label=labels[rows[x.path]]) for x in samples if x.path in rows]

@@ -34,7 +34,7 @@ class Labels:
     task: Task
     samples: list[Sample]
     class_names: Sequence[str] = ()
-    unlisted: int = 0  # How many images are left out, as the annotation file does not list them.
+    unlisted: int = 0  # How many images are left out, as the file of labels does not list them.
 
     def target(self, sample: Sample, route: Route, max_pixels: int) -> Truth | None:
         """A sample's label in the terms of the wrapper's result, or None if it has none."""

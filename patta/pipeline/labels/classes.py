@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Callable
 
 import numpy as np
 
 from ...views.routes import Route
-from ..inputs import Sample, is_hidden, walk
+from ..inputs import ClassName, Sample, is_hidden, walk
 from ..options import option
-from .base import Labels
+from .base import Labels, Task
 
 
 class ClassLabels(Labels):
@@ -21,10 +22,15 @@ class ClassLabels(Labels):
         return sample.label if isinstance(sample.label, int) else None
 
 
-def with_classes(
-    samples: Sequence[Sample], inputs: Sequence[Path], names: Sequence[str], count: int | None
-) -> tuple[list[Sample], Sequence[str]]:
-    """The labelled samples and the classes' names. `count` is the model's number of classes."""
+def find(
+    task: Task,
+    samples: list[Sample],
+    inputs: Sequence[Path],
+    path: Path | None,
+    count_classes: Callable[[], int | None],
+) -> ClassLabels:
+    if path:
+        raise ValueError(f"Leave out {option('labels')}: classes come from subfolders or a list.")
     folders = [
         folder
         for given in inputs
@@ -32,32 +38,42 @@ def with_classes(
         for folder in Path(os.path.abspath(given)).iterdir()
         if folder.is_dir() and not is_hidden(folder.name)
     ]
-    if not folders:
-        if not any(isinstance(sample.label, (int, tuple)) for sample in samples):
+    words = {x.path: x.label.text for x in samples if isinstance(x.label, ClassName)}
+    has_ids = any(isinstance(sample.label, (int, tuple)) for sample in samples)
+    if words and has_ids:
+        image, word = next(iter(words.items()))
+        raise ValueError(f"The label {word!r} of {image} is no class id, as those of others are.")
+    words |= {image: folder.name for folder in folders for image in walk(str(folder))}
+    if not folders and not words:
+        if not has_ids:
             raise ValueError(
-                "Give the classes: a folder with a subfolder for each class, or a list of "
-                "`image class_id` lines."
+                "Give the classes: a folder with a subfolder for each class, a list of "
+                "`image class_id` lines, or a table with a column `label`."
             )
-        return list(samples), names
-    order = _class_order(sorted({folder.name for folder in folders}), names, count)
-    ids = {path: order.index(folder.name) for folder in folders for path in walk(str(folder))}
-    return [s._replace(label=ids.get(s.path, s.label)) for s in samples], names or order
+        return ClassLabels(task, samples, task.class_names)
+    found = sorted({*words.values(), *(folder.name for folder in folders)})
+    order = _class_order(found, task.class_names, count_classes, "folder" if folders else "label")
+    ids = {name: order.index(name) for name in found}
+    labelled = [x._replace(label=ids[words[x.path]]) if x.path in words else x for x in samples]
+    return ClassLabels(task, labelled, task.class_names or order)
 
 
-def _class_order(folders: list[str], names: Sequence[str], count: int | None) -> Sequence[str]:
-    """The folders' names by class id: as the model names its classes, or else sorted."""
-    strangers = [folder for folder in folders if folder not in names]
-    if not strangers:
+def _class_order(
+    found: list[str], names: Sequence[str], count_classes: Callable[[], int | None], what: str
+) -> Sequence[str]:
+    """The names that were `found`, by class id: as the model names its classes, or else sorted."""
+    unknown = sorted(set(found) - set(names))
+    if not unknown:
         return names
-    count = count or len(names) or len(folders)
-    if len(strangers) < len(folders):
-        problem = f"The folder {strangers[0]!r} is not among the model's class names"
-    elif len(folders) != count:
-        problem = f"There are {len(folders)} class folders, but the model has {count} classes"
-    elif all(map(str.isdecimal, folders)) and folders != sorted(folders, key=int):
-        problem = "The class folders sort differently as numbers and as text"
+    count = count_classes() or len(names) or len(found)
+    if len(unknown) < len(found):
+        problem = f"The {what} {unknown[0]!r} is not among the model's class names"
+    elif len(found) != count:
+        problem = f"There are {len(found)} class {what}s, but the model has {count} classes"
+    elif all(map(str.isdecimal, found)) and found != sorted(found, key=int):
+        problem = f"The class {what}s sort differently as numbers and as text"
     else:
-        return folders
+        return found
     raise ValueError(
-        f"{problem}. List the folders' names in the model's order in {option('class_names')}."
+        f"{problem}. List the {what}s' names in the model's order in {option('class_names')}."
     )
