@@ -46,12 +46,12 @@ def evaluate(pipeline, inputs, labels=None, **options):
     return tta.evaluate(pipeline, inputs, labels=labels, progress=False, **options)
 
 
-def annotate(**shape):
+def annotate(size=(40, 60), **shape):
     """The red box of a.png, with ids that are no class's number."""
     entry = {"id": 1, "image_id": 42, "category_id": 7, "iscrowd": 0, "area": 160}
     content = {
         "info": {},
-        "images": [{"id": 42, "file_name": "a.png", "height": 40, "width": 60}],
+        "images": [{"id": 42, "file_name": "a.png", "height": size[0], "width": size[1]}],
         "categories": [{"id": 7, "name": "red"}],
         "annotations": [{**entry, "bbox": [8, 10, 20, 8], **shape}],
     }
@@ -215,7 +215,7 @@ def test_a_pose_is_found_between_the_cells(policy):
     write("a.png", (spot[..., None] * [255, 0, 0]).round().astype("uint8"))
     pipeline = tta.Pipeline(poser(17), policy)
     close(pipeline("a.png").value, [[37, 61]] * 17, atol=0.3)
-    labels = annotate(keypoints=[37, 61, 2] * 17, num_keypoints=17, area=2000)
+    labels = annotate((110, 96), keypoints=[37, 61, 2] * 17, num_keypoints=17, area=2000)
     assert evaluate(pipeline, "a.png", labels).score == 1
     pipeline.save("a.png", "out", coco=labels, overlay=True)
     assert cocos_map("keypoints") == 1

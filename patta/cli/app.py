@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 Model = Annotated[Path, Argument(help="A saved model: its folder, prefix or file.")]
-Inputs = Annotated[list[Path], Argument(help="Images, folders of images, or lists of them.")]
+Inputs = Annotated[list[Path], Argument(help="Images, folders, or .txt or .csv lists of them.")]
 Also = Annotated[
     Optional[list[Path]],
     Option(help="Another model to merge with it; may be repeated.", rich_help_panel="Model"),
@@ -39,7 +39,7 @@ Policy = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what patta wrote to --out.")]
-Labels = Annotated[Optional[Path], Option(help="A folder of targets, or a COCO .json.")]
+Labels = Annotated[Optional[Path], Option(help="A folder of targets, a list, or a COCO .json.")]
 Metric = Annotated[Optional[str], Option(help="Another than the task's usual one.")]
 IgnoreIndex = Annotated[int, Option(help="The label that is not scored.")]
 GroupByFolder = Annotated[
