@@ -6,7 +6,15 @@ import cv2
 import numpy as np
 import paddle
 import pytest
+from analysis_support import (
+    FLIPS,
+    HFLIP,
+    Samples,
+    corner,
+    loader,
+)
 from scipy import stats
+from sklearn import metrics
 from support import Recorder, close, identity, noise, positional, resized
 
 import patta as tta
@@ -15,23 +23,6 @@ from patta.analysis.evaluation import Measurements, measure
 from patta.kinds.kind import Bound
 from patta.views.routes import Undone
 
-FLIPS = tta.aliases.flip_transform()
-
-
-def corner(x):
-    return np.asarray(x)[:, :, 0, 0]
-
-
-class Samples(paddle.io.Dataset):
-    def __init__(self, samples):
-        self.samples = list(samples)
-
-    def __len__(self):
-        return len(self.samples)
-
-    def __getitem__(self, index):
-        return self.samples[index]
-
 
 class Stream(paddle.io.IterableDataset):
     def __init__(self, samples):
@@ -39,10 +30,6 @@ class Stream(paddle.io.IterableDataset):
 
     def __iter__(self):
         return iter(self.samples)
-
-
-def loader(samples):
-    return paddle.io.DataLoader(Samples(samples), batch_size=4)
 
 
 @pytest.mark.parametrize("source", [Samples, Stream])
@@ -71,6 +58,23 @@ def test_paddlesegs_dicts_are_scored_without_their_padding(source):
     report = tta.evaluate(tta.SegmentationTTAWrapper(identity, FLIPS), source(samples))
     assert (report.score, report.ignored) == (1, 0)
     assert sum(one["targets"] for one in report.classes) == masks.size
+
+
+@pytest.mark.parametrize(
+    "source",
+    [identity, lambda x: paddle.io.DataLoader(x), lambda x: paddle.io.Subset(x, range(len(x)))],
+    ids=["dataset", "loader", "subset"],
+)
+def test_a_paddleseg_datasets_own_ignore_index_is_used(source):
+    images, masks = noise(6, 3, 5, 6), noise(6, 3, 5, 6, seed=1).argmax(1)
+    dataset = Samples({"img": image, "label": mask} for image, mask in zip(images, masks))
+    dataset.ignore_index = 0
+    wrapper = tta.SegmentationTTAWrapper(identity, HFLIP)
+    for given, ignored in ((None, 0), (2, 2)):
+        kept = masks != ignored
+        expected = metrics.jaccard_score(masks[kept], images.argmax(1)[kept], average="macro")
+        close(tta.evaluate(wrapper, source(dataset), ignore_index=given).baseline, expected)
+        close(tta.tune(wrapper, source(dataset), ignore_index=given).tuning.baseline, expected)
 
 
 @pytest.mark.parametrize("nested", [False, True])

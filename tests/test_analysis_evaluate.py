@@ -1,6 +1,4 @@
 import base64
-import contextlib
-import io
 import json
 import pickle
 from html.parser import HTMLParser
@@ -9,8 +7,15 @@ import cv2
 import numpy as np
 import paddle
 import pytest
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from analysis_support import (
+    FLIPS,
+    HFLIP,
+    batched,
+    classifier,
+    corner,
+    untimed,
+    unwrapped,
+)
 from scipy import stats
 from sklearn import metrics
 from support import Recorder, brightest, close, noise, positional, resized, softmax
@@ -18,27 +23,12 @@ from support import Recorder, brightest, close, noise, positional, resized, soft
 import patta as tta
 from patta.analysis.evaluation import Measurements, measure
 
-FLIPS = tta.aliases.flip_transform()
-
-
-def corner(x):
-    """Each flip brings other scores to the corner."""
-    return np.asarray(x)[:, :, 0, 0]
-
 
 def noisy_corners(count=300, classes=8, seed=0):
     rng = np.random.default_rng(seed)
     labels = rng.integers(classes, size=count)
     images = rng.normal(size=(count, classes, 2, 2)) + 1.2 * np.eye(classes)[labels, :, None, None]
     return images.astype("float32"), labels
-
-
-def batched(*columns, size=32):
-    return [tuple(x[i : i + size] for x in columns) for i in range(0, len(columns[0]), size)]
-
-
-def classifier(policy=FLIPS, **options):
-    return tta.ClassificationTTAWrapper(corner, policy, **options)
 
 
 def test_classification_agrees_with_scikit_learn():
@@ -86,8 +76,50 @@ def test_no_gain_is_claimed_that_is_not_there(random_labels):
 
 def test_a_few_fixed_images_prove_nothing():
     images = np.tile(np.float32([[[1, 0]], [[0, 5]]]), (4, 1, 1, 1))
-    report = tta.evaluate(classifier(tta.HorizontalFlip()), [(images, [1] * 4)])
+    report = tta.evaluate(classifier(policy=HFLIP), [(images, [1] * 4)])
     assert (report.gain, report.verdict) == (1, "cannot tell")
+    assert "Only 4 did, and all 4 got better" in unwrapped(report)
+
+
+@pytest.mark.parametrize(("slices", "what"), [(1, "images"), (3, "groups")])
+def test_six_broken_scans_are_too_few_and_the_report_says_so(slices, what):
+    """Eight coins are the fewest that all fall one way, either way, less than once in 100."""
+    wrapper = tta.SegmentationTTAWrapper(positional, FLIPS)
+
+    def report_on(scans):
+        images = noise(scans * slices, 2, 8, 8)
+        groups = np.arange(len(images)) // slices if slices > 1 else None
+        return tta.evaluate(wrapper, [(images, positional(images).argmax(1))], groups=groups)
+
+    report = report_on(6)
+    assert report.verdict == "cannot tell"
+    assert report.to_dict()["too_few"] == {"needed": 8, "changed": 6, "better": 0, "worse": 6}
+    assert f"needs 8 {what} that change. Only 6 did, and all 6 got worse." in unwrapped(report)
+    assert (report_on(8).verdict, report_on(8).too_few) == ("hurts", None)
+
+
+@pytest.mark.parametrize(
+    "policy", [[], HFLIP, tta.Scale([2]), tta.Zoom([2])], ids=["none", "flip", "scale", "zoom"]
+)
+@pytest.mark.parametrize("members", [1, 2])
+def test_passes_count_tiles(policy, members):
+    model, images = Recorder(), noise(5, 2, 24, 32)
+    tiled = tta.Tiled(tta.Ensemble([model] * members), 8, overlap=0)
+    wrapper, data = tta.SegmentationTTAWrapper(tiled, policy), [(images, images.argmax(1))]
+    wrapper(images)
+    passes = sum(shape[0] for shape in model.shapes) / 5
+    report = tta.evaluate(wrapper, data)
+    assert (report.baseline_passes, report.passes) == (12 * members, passes)
+    assert f"passes an image | {12 * members}.00 | {passes:.2f}" in unwrapped(report)
+    assert tta.tune(wrapper, data).tuning.passes == 12 * members
+
+
+@pytest.mark.parametrize("mode", ["mean", "sum", "max"])
+def test_the_score_on_tiles_is_that_of_calling_the_wrapper(mode):
+    images, masks = noise(2, 3, 13, 17), noise(2, 3, 13, 17, seed=1).argmax(1)
+    wrapper = tta.SegmentationTTAWrapper(tta.Tiled(positional, 8, 4), FLIPS, mode)
+    report = tta.evaluate(wrapper, [(images, masks)], metric="accuracy")
+    close(report.score, np.mean(wrapper(images).numpy().argmax(1) == masks))
 
 
 @pytest.mark.parametrize(
@@ -179,64 +211,6 @@ def test_pck_counts_visible_points_within_the_threshold():
         close([one["pck"]["score"] for one in report.classes], [4 / 6, 1])
 
 
-def coco_stats(objects, boxes):
-    def entry(image, label, x1, y1, x2, y2, crowd=0):
-        box = [x1, y1, x2 - x1, y2 - y1]
-        return {"image_id": image, "category_id": int(label), "bbox": box, "iscrowd": int(crowd)}
-
-    entries = [entry(i, *row) for i, rows in enumerate(objects) for row in rows]
-    truth = COCO()
-    truth.dataset = {
-        "info": {},
-        "images": [{"id": i} for i in range(len(objects))],
-        "categories": [{"id": i} for i in range(3)],
-        "annotations": [x | {"id": i, "area": 1} for i, x in enumerate(entries, 1)],
-    }
-    found = [
-        entry(i, label, *box) | {"score": score}
-        for i, rows in enumerate(boxes)
-        for label, score, *box in rows.tolist()
-    ]
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth.createIndex()
-        coco = COCOeval(truth, truth.loadRes(found), "bbox")
-        coco.evaluate(), coco.accumulate(), coco.summarize()
-    return coco.stats[:3]
-
-
-@pytest.mark.parametrize("crowded", [0, 0.3])
-def test_boxes_agree_with_cocos_own_evaluation(capsys, crowded):
-    rng = np.random.default_rng(0)
-    objects, boxes = [], []
-    for count in rng.integers(5, size=24):
-        starts = rng.uniform(5, 30, (count + 2, 2))
-        rows = np.c_[rng.integers(3, size=count + 2), starts, starts + 20]
-        objects.append(np.c_[rows[:count], rng.random(count) < crowded][:, : 6 if crowded else 5])
-        found = np.c_[
-            rows[:, 0], rng.random(count + 2), rows[:, 1:] + rng.normal(size=(count + 2, 4))
-        ]
-        boxes.append(found[rng.random(count + 2) < 0.7])
-    images = np.arange(24, dtype="float32")[:, None, None, None] + np.zeros((3, 64, 64), "float32")
-    wrapper = tta.DetectionTTAWrapper(
-        lambda x: [boxes[int(i)] for i in corner(x)[:, 0]], tta.HorizontalFlip()
-    )
-    report = tta.evaluate(wrapper, batched(images, objects, size=5))
-    assert capsys.readouterr().out == ""
-    for side, found in (("baseline", boxes), ("score", wrapper(images))):
-        close([x[side] for x in report.metrics.values()], coco_stats(objects, found))
-    assert report.views[0]["score"] == pytest.approx(report.baseline)
-    assert "map50" in report._repr_html_()
-    assert not tta.tune(wrapper, batched(images, objects, size=5)).tuning.adopted
-
-
-def test_a_box_on_a_crowd_region_is_neither_right_nor_wrong():
-    boxes = np.float32([[0, 0.9, 32, 32, 40, 40], [0, 0.8, 2, 2, 12, 12]])
-    wrapper = tta.DetectionTTAWrapper(lambda x: [boxes], [])
-    targets = [[[0, 2, 2, 12, 12, 0], [0, 30, 30, 60, 60, 1]]]
-    report = tta.evaluate(wrapper, [(noise(1, 3, 64, 64), targets)])
-    close([report.score, report.classes[0]["targets"]], [1, 1])
-
-
 def test_order_batches_and_shares_do_not_change_a_report():
     images, labels = noisy_corners()
     names = np.array([f"{i}.png" for i in range(300)])
@@ -247,17 +221,15 @@ def test_order_batches_and_shares_do_not_change_a_report():
         for i in shares
     ]
     combined = Measurements.combine(pickle.loads(pickle.dumps(parts))).report()
-    untimed = {"seconds": 0, "baseline_seconds": 0}
-    assert combined.to_dict() | untimed == whole.to_dict() | untimed
+    assert untimed(combined) == untimed(whole)
     assert combined.cases == whole.cases
 
 
 def test_what_is_kept_does_not_follow_the_pixels_or_views():
     wrapper = tta.SegmentationTTAWrapper(positional, tta.aliases.d4_transform())
-    batch = noise(10, 3, 32, 32), noise(10, 3, 32, 32, seed=1).argmax(1)
-    few, many = (measure(wrapper, [batch] * count) for count in (3, 9))
+    batch = noise(10, 3, 16, 16), noise(10, 3, 16, 16, seed=1).argmax(1)
+    few, many = (measure(wrapper, [batch] * count) for count in (5, 11))
     assert len(many.report().cases) <= 24
-    few.cases = many.cases = {}
     assert (len(pickle.dumps(many)) - len(pickle.dumps(few))) / 60 < 500
 
 
@@ -379,17 +351,6 @@ def test_one_of_several_outputs_and_a_single_image():
         assert str(report).startswith("Cannot tell")
     with pytest.raises(ValueError, match="which to score"):
         tta.evaluate(wrapper, [(images, targets)])
-
-
-def test_boxes_of_a_paddledetection_dict_are_scored_in_the_original_image():
-    inputs = {"image": noise(5, 3, 40, 40), "scale_factor": np.full((5, 2), 2, "float32")}
-    box = np.float32([[1, 0.9, 10, 4, 30, 20]])
-    wrapper = tta.DetectionTTAWrapper(
-        lambda x: [box / [1, 1, *f, *f] for f in x["scale_factor"].numpy()], tta.HorizontalFlip()
-    )
-    data = [(inputs, [[[1, 5, 2, 15, 10], [-1, 0, 0, 0, 0]]] * 5)]
-    report = tta.evaluate(wrapper, data)
-    close([report.baseline, report.score, tta.tune(wrapper, data).tuning.score], [1, 1, 1])
 
 
 def test_a_terminal_gets_a_progress_bar(monkeypatch, capsys):

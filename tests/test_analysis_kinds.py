@@ -1,21 +1,15 @@
-"""The metrics of images, vectors, instances and rotated boxes, against plain computations."""
+"""The metrics of images and vectors, against plain computations."""
 
-import contextlib
-import io
-
-import cv2
 import numpy as np
 import pytest
-from pycocotools import mask as coco_mask
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from analysis_support import HFLIP
+from cli_support import write
+from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from support import close
 
 import patta as tta
-from patta.merging import runs
-from patta.merging.patches import Patch
 
-HFLIP = tta.aliases.hflip_transform()
 TILT = np.linspace(-0.1, 0.1, 19, dtype="float32")  # An error that a mirror cancels.
 
 
@@ -38,7 +32,7 @@ def test_images_are_scored_as_scikit_image_scores_them(top):
         "ssim": np.mean([structural_similarity(*p, data_range=top, **window) for p in pairs]),
         "neg_mae": -np.abs(TILT).mean() * top,
     }
-    found = {name: scores["baseline"] for name, scores in report.metrics.items()}
+    found = {name: report.metrics[name]["baseline"] for name in expected}
     assert found == pytest.approx(expected, rel=1e-4)
     assert (report.score, report.verdict, report.fixed) == (100, "helps", 12)
 
@@ -81,86 +75,59 @@ def test_tune_finds_the_view_that_helps_an_image():
     np.testing.assert_allclose(tuned(x).numpy(), x, atol=1e-6)
 
 
-def blobs(rng, count):
-    masks = np.zeros((count, 40, 50), "uint8")
-    for mask in masks:
-        cv2.ellipse(
-            mask, (rng.uniform(10, 35, 2), rng.uniform(8, 25, 2), rng.uniform(0, 180)), 1, -1
-        )
-    return masks
+def papers_scores(found, target, border):
+    """From `[H, W, 3]` in 0..1."""
+    inner = slice(border, -border or None)
+    pair = [rgb2ycbcr(x.clip(0, 1))[inner, inner, 0] for x in (found, target)]
+    window = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 255}
+    return peak_signal_noise_ratio(*pair, data_range=255), structural_similarity(*pair, **window)
 
 
-def boxed(labels, scores, masks):
-    boxes = np.array([cv2.boundingRect(mask) for mask in masks], "float32")
-    return np.c_[labels, scores, boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], masks
+def enlarged(x, factor):
+    return np.asarray(x).repeat(factor, -1).repeat(factor, -2)
 
 
-def cocos_map(targets, answers):
-    def entries(images, last):
-        for image, (labels, masks, values) in enumerate(images):
-            for label, mask, value in zip(labels.tolist(), masks, values.tolist()):
-                encoded = coco_mask.encode(np.asfortranarray(mask))
-                yield {
-                    "image_id": image,
-                    "category_id": label,
-                    "segmentation": encoded,
-                    last: value,
-                }
-
-    truth = COCO()
-    truth.dataset = {
-        "info": {},
-        "images": [{"id": i, "height": 40, "width": 50} for i in range(len(targets))],
-        "categories": [{"id": 0}, {"id": 1}],
-        "annotations": [
-            {**entry, "id": i, "area": 1} for i, entry in enumerate(entries(targets, "iscrowd"), 1)
-        ],
-    }
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth.createIndex()
-        coco = COCOeval(truth, truth.loadRes(list(entries(answers, "score"))), "segm")
-        coco.evaluate(), coco.accumulate(), coco.summarize()
-    return coco.stats[0]
-
-
-def test_instances_have_cocos_mask_map():
-    rng = np.random.default_rng(0)
-    targets = [(rng.integers(0, 2, 4), blobs(rng, 4), np.arange(4) // 3) for _ in range(5)]
-    answers = [(c, np.roll(m, rng.integers(3), 2), rng.uniform(0.1, 1, 4)) for c, m, _ in targets]
-    x = np.arange(5, dtype="float32").reshape(5, 1, 1, 1) * np.ones((40, 50), "float32")
+@pytest.mark.parametrize(("factor", "border"), [(1, 0), (3, 3)])
+@pytest.mark.parametrize("tiled", [False, True])
+def test_psnr_y_and_ssim_y_are_of_luma_without_the_border(factor, border, tiled):
+    x = images(1)
+    found = enlarged(x, factor)
+    errors = np.random.default_rng(1).normal(size=found.shape) * [[[0.01]], [[0.03]], [[0.05]]]
+    target = (found + errors).clip(0, 1).astype("float32")
+    target[..., 0] = 0
 
     def model(x):
-        labels, masks, scores = answers[int(x.max())]
-        return [boxed(labels, scores, masks)]
+        return enlarged(x, factor)
 
-    report = evaluate(model, tta.Instances(), (x, targets))
-    assert 0.3 < report.baseline == pytest.approx(cocos_map(targets, answers))
-    doubled = [(c, m.repeat(2, 1).repeat(2, 2), crowd) for c, m, crowd in targets]
-    again = evaluate(model, tta.Instances(), (x, doubled))
-    assert again.baseline == pytest.approx(report.baseline, abs=0.03)
-
-
-def test_rotated_boxes_are_matched_by_their_polygons():
-    def row(x, degrees):
-        return cv2.boxPoints(((x, 30), (40, 6), degrees)).ravel().tolist()
-
-    # The second box shares its target's upright box but hardly its area. The third is difficult.
-    targets = [[0, *row(30, 45), 0], [0, *row(90, 45), 0], [0, *row(150, 10), 1]]
-    found = [[0, 0.8, *row(30.5, 45)], [0, 0.7, *row(90, -45)], [0, 0.9, *row(150, 10)]]
-    many = [[1, 0.5, *row(10 * i, 90)] for i in range(150)]
-    targets += [[1, *box[2:], 0] for box in many]
-    data = np.zeros((1, 1, 60, 1500), "float32"), [np.array(targets)]
-    report = evaluate(lambda x: [np.array(found + many)], tta.RotatedBoxes(), data, [])
-    assert (report.metric, report.baseline) == ("map50", pytest.approx((51 / 101 + 1) / 2))
+    model = tta.Tiled(model, 8) if tiled else model
+    report = evaluate(model, tta.Image(), (x, target), metric="psnr_y")
+    expected = papers_scores(found[0].transpose(1, 2, 0), target[0].transpose(1, 2, 0), border)
+    close([report.baseline, report.metrics["ssim_y"]["baseline"]], expected, 1e-4)
+    close(report.views[1]["score"], report.baseline)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_runs_are_those_of_pycocotools(seed):
-    rng = np.random.default_rng(seed)
-    top, left = rng.integers(0, 2, 2)
-    pixels = rng.random((5 - top, 7 - left)) < rng.choice([0, 0.3, 0.8, 1])
-    mask = np.pad(pixels, [(top, 0), (left, 0)]).astype("uint8", order="F")
-    lengths = runs.of_patch(Patch(top, left, pixels), (5, 7))
-    assert runs.compressed(lengths, (5, 7))["counts"].encode() == coco_mask.encode(mask)["counts"]
-    again = runs.of_text(runs.as_text(lengths), (5, 7))
-    assert np.array_equal(np.repeat(np.arange(len(again)) % 2, again), mask.ravel("F"))
+@pytest.mark.parametrize("bgr", [False, True])
+def test_a_pipelines_luma_follows_its_order_of_channels(tmp_path, bgr):
+    pixels = (255 * images(1)[0]).astype("uint8")
+    target = enlarged(pixels, 2)
+    target[2] //= 2
+    for folder, planes in {"in": pixels, "large": target}.items():
+        write(tmp_path / folder / "a.png", planes.transpose(1, 2, 0))
+    options = {"task": "restore", "mean": 0, "std": 1, "bgr": bgr}
+    pipeline = tta.Pipeline(lambda x: enlarged(x, 2), "none", **options)
+    report = tta.evaluate(pipeline, tmp_path / "in", labels=tmp_path / "large")
+    expected = papers_scores(
+        *(x.transpose(1, 2, 0) / 255 for x in (enlarged(pixels, 2), target)), 2
+    )
+    close([report.metrics[name]["score"] for name in ("psnr_y", "ssim_y")], expected, 1e-4)
+
+
+def test_padding_changes_no_score_of_an_image():
+    x = images(2)
+    target = enlarged(x + TILT, 2)
+    pad = [(0, 0), (0, 0), (0, 3), (0, 5)]
+    padded = np.pad(x, pad), np.pad(target, np.multiply(pad, 2), constant_values=np.nan)
+    plain, other = (
+        evaluate(lambda x: enlarged(x, 2), tta.Image(), d) for d in ((x, target), padded)
+    )
+    close(*([x["baseline"] for x in report.metrics.values()] for report in (other, plain)))

@@ -1,24 +1,22 @@
 """The forms that targets take: masks of 0 and 255, and classes that are independent."""
 
+import itertools
 import pickle
 
 import numpy as np
 import pytest
+from analysis_support import (
+    FLIPS,
+    HFLIP,
+    batched,
+    corner,
+    untimed,
+)
 from sklearn import metrics
-from support import brightest, close, identity, noise, positional
+from support import brightest, close, identity, noise, positional, softmax
 
 import patta as tta
 from patta.analysis.evaluation import Measurements, measure
-
-FLIPS = tta.aliases.flip_transform()
-
-
-def corner(x):
-    return np.asarray(x)[:, :, 0, 0]
-
-
-def untimed(report):
-    return report.to_dict() | {"seconds": 0, "baseline_seconds": 0}
 
 
 def sigmoid(x):
@@ -60,24 +58,105 @@ def test_a_model_that_finds_nothing_does_not_score_100():
 
 
 @pytest.mark.parametrize(("classes", "holds_a_one"), [(2, True), (3, False)])
-def test_255_is_ignored_if_any_mask_holds_a_1_or_there_are_more_classes(classes, holds_a_one):
+def test_255_is_ignored_if_the_user_says_so_or_there_are_more_classes(classes, holds_a_one):
     images = noise(6, classes, 5, 5)
     masks = np.where(noise(6, 5, 5, seed=1) < 0.3, 255, 0)
     masks[-1, 0, 0] = holds_a_one
     wrapper = tta.SegmentationTTAWrapper(identity, FLIPS)
-    data = [(images[:3], masks[:3]), (images[3:], masks[3:])]
-    report = Measurements.combine(measure(wrapper, [batch]) for batch in data).report()
+    data, options = batched(images, masks, size=3), {"ignore_index": 255 if holds_a_one else None}
+    report = Measurements.combine(measure(wrapper, [batch], **options) for batch in data).report()
     kept = masks != 255
     expected = metrics.jaccard_score(masks[kept], images.argmax(1)[kept], average="macro")
-    close([report.score, tta.tune(wrapper, data).tuning.baseline], [expected] * 2)
+    close([report.score, tta.tune(wrapper, data, **options).tuning.baseline], [expected] * 2)
     close(report.ignored, 1 - kept.mean())
     assert f"ignored: {report.ignored:.2%}" in str(report)
 
 
-def test_1_and_255_together_are_refused_unless_255_is_ignored():
-    data = [(noise(1, 2, 1, 3), [np.array([[0, 1, 255]])])]
-    with pytest.raises(ValueError, match="both 1 and 255"):
-        tta.evaluate(tta.SegmentationTTAWrapper(identity, FLIPS), data, ignore_index=None)
+@pytest.mark.parametrize("model", TWO_CLASSES)
+def test_masks_of_0_and_255_with_a_stray_1_ask_for_ignore_index(model):
+    images = noise(6, 2, 9, 11)
+    masks = 255 * images.argmax(1)
+    masks[-1, 0, 0] = 1
+    wrapper, data = (
+        tta.SegmentationTTAWrapper(TWO_CLASSES[model], FLIPS),
+        batched(images, masks, size=5),
+    )
+    for analyse, metric in itertools.product((tta.evaluate, tta.tune), (None, lambda x, mask: 0)):
+        with pytest.raises(ValueError, match=r"both 1 and 255.*Set ignore_index"):
+            analyse(wrapper, data, metric=metric)
+    with pytest.raises(ValueError, match=r"both 1 and 255.*ignore_index=7"):
+        tta.evaluate(wrapper, data, ignore_index=7)
+    kept = masks != 1
+    answers = positional(images).argmax(1)[kept]
+    expected = metrics.jaccard_score(masks[kept] // 255, answers, average="macro")
+    close(tta.evaluate(wrapper, data, ignore_index=1).baseline, expected)
+
+
+def test_ids_of_more_classes_ignore_255_though_the_first_batch_shows_only_two():
+    images = np.float32([[0, 1, 1], [2, 1, 0]]).reshape(2, 1, 1, 3)
+    masks = np.array([[[0, 1, 255]], [[2, 1, 255]]])
+    wrapper = tta.SegmentationTTAWrapper(lambda x: x[:, 0].astype("int64"), [])
+    report = tta.evaluate(wrapper, batched(images, masks, size=1))
+    close([report.score, report.ignored], [1, 1 / 3])
+
+
+def test_255_is_a_class_of_a_model_that_has_one():
+    images = noise(1, 300, 1, 2)
+    masks = np.array([[[images[0, :, 0, 0].argmax(), 255]]])
+    wrapper = tta.SegmentationTTAWrapper(identity, [])
+    assert tta.evaluate(wrapper, [(images, masks)], metric="accuracy").score == 0.5
+
+
+@pytest.mark.parametrize("model", TWO_CLASSES)
+def test_a_function_gets_masks_of_0_and_255_as_0_and_1(model):
+    images = noise(5, 2, 4, 4)
+    ids, seen = images.argmax(1), []
+    masks = 255 * ids
+
+    def metric(prediction, mask):
+        seen.append(mask.max())
+        return mask.sum()
+
+    wrapper = tta.SegmentationTTAWrapper(TWO_CLASSES[model], FLIPS)
+    close(tta.evaluate(wrapper, [(images, masks)], metric=metric).score, ids.sum() / 5)
+    tta.tune(wrapper, [(images, masks)], metric=metric)
+    assert (set(seen), masks.max()) == ({1}, 255)
+    tta.evaluate(wrapper, [(images, masks)], metric=metric, ignore_index=255)
+    assert seen[-1] == 255
+
+
+@pytest.mark.parametrize("yes", [1, 255])
+def test_one_channels_dice_is_the_foregrounds_and_image_dice_its_mean(yes):
+    images, masks = noise(8, 1, 9, 11), noise(8, 9, 11, seed=1) > 0.7
+    images[:2], masks[1:3] = 0, False  # Only the answer is empty, then both, then only the mask.
+    answers = images[:, 0] > 0.5
+    each = [metrics.f1_score(a.ravel(), b.ravel(), zero_division=1) for a, b in zip(masks, answers)]
+    assert each[:3] == [0, 1, 0]
+    expected = {
+        "dice": metrics.f1_score(masks.ravel(), answers.ravel()),
+        "image_dice": np.mean(each),
+    }
+    wrapper, data = (
+        tta.SegmentationTTAWrapper(identity, HFLIP),
+        batched(images, yes * masks, size=3),
+    )
+    for metric, score in expected.items():
+        report, tuned = (x(wrapper, data, metric=metric) for x in (tta.evaluate, tta.tune))
+        close([report.score, report.views[1]["score"], tuned.tuning.baseline], [score] * 3)
+    blind = tta.SegmentationTTAWrapper(lambda x: 0 * x, HFLIP)
+    assert tta.evaluate(blind, data, metric="dice").score == 0
+
+
+def test_two_channels_are_cut_at_their_threshold():
+    images = 4 * noise(60, 2, 4, 4) - 2
+    second = softmax(images)[:, 1]
+    masks = tta.SegmentationTTAWrapper(identity, FLIPS, threshold=0.8)
+    labels = tta.ClassificationTTAWrapper(corner, FLIPS, threshold=0.8)
+    for wrapper, targets in ((masks, second > 0.8), (labels, second[:, 0, 0] > 0.8)):
+        report, tuned = (x(wrapper, [(images, targets)]) for x in (tta.evaluate, tta.tune))
+        assert (report.baseline, tuned.tuning.baseline, tuned.tuning.adopted) == (1, 1, False)
+    confidence = np.where(targets, second[:, 0, 0], 1 - second[:, 0, 0])
+    close(report.calibration["baseline"]["error"], 1 - confidence.mean())
 
 
 def test_the_padding_of_a_masked_array_is_not_scored():

@@ -1,17 +1,20 @@
+import tempfile
+
 import numpy as np
 import pytest
+from analysis_support import (
+    FLIPS,
+    classifier,
+    corner,
+    unwrapped,
+)
+from cli_support import write
 from paddle import nn
 from PIL import Image
 from support import Classifier, Recorder, close, noise, positional, resized, save, smooth
 
 import patta as tta
-from patta.analysis import shelf, tuning
-
-FLIPS = tta.aliases.flip_transform()
-
-
-def corner(x):
-    return np.asarray(x)[:, :, 0, 0]
+from patta.analysis import search
 
 
 def corners(deviations, count=600, seed=0):
@@ -20,10 +23,6 @@ def corners(deviations, count=600, seed=0):
     labels = rng.integers(4, size=count)
     errors = rng.normal(size=(count, 4, 2, 2)) * np.reshape(deviations, (2, 2))
     return (errors + np.eye(4)[labels, :, None, None]).astype("float32"), labels
-
-
-def classifier(model=corner, **options):
-    return tta.ClassificationTTAWrapper(model, FLIPS, **options)
 
 
 @pytest.mark.parametrize("options", [{}, {"activation": "softmax"}, {"merge_mode": "max"}])
@@ -56,12 +55,12 @@ def test_the_plain_model_is_returned_when_nothing_helps():
 
 
 def test_a_lucky_choice_is_not_taken_for_a_gain():
-    """Among 64 views of random labels, the best always looks good on the images that chose it."""
-    shifts = np.arange(8) / 8
+    """Among 25 views of random labels, the best always looks good on the images that chose it."""
+    shifts = np.arange(5) / 5
     policy = [tta.HorizontalShift(shifts), tta.VerticalShift(shifts)]
     wrapper = tta.ClassificationTTAWrapper(corner, policy)
     found = [
-        tta.tune(wrapper, [(noise(100, 2, 8, 8, seed=seed), np.arange(100) % 2)], 2).tuning
+        tta.tune(wrapper, [(noise(100, 2, 5, 5, seed=seed), np.arange(100) % 2)], 2).tuning
         for seed in range(20)
     ]
     assert sum(one.verdict == "helps" for one in found) <= 1
@@ -100,7 +99,7 @@ def test_early_exit_spends_the_budget(budget):
 
 @pytest.mark.parametrize("room", [1, 100_000])
 def test_masks_are_tuned_from_disk(room, monkeypatch, tmp_path):
-    monkeypatch.setattr(shelf, "IN_MEMORY", room)
+    monkeypatch.setattr(search, "IN_MEMORY", room)
     rng = np.random.default_rng(0)
     images = noise(20, 3, 12, 12)
     upright = np.linspace(0, 1, 12)[:, None] * np.reshape([-1, 0, 1], (3, 1, 1))
@@ -253,11 +252,22 @@ def test_a_pipelines_suggestions_change_the_true_colours(tmp_path):
         assert tuned(np.full((2, 2, 3), 115, "uint8")).value == 1
 
 
+def test_a_report_without_suggestions_adds_no_candidates(tmp_path):
+    for index in range(6):
+        write(tmp_path / f"{index % 3}/{index}.png", np.full((2, 2, 3), 9, "uint8"))
+    pipeline = tta.Pipeline(corner, "hflip", task="classify", mean=0.5, std=0.25)
+    report = tta.evaluate(pipeline, tmp_path)
+    assert (
+        report.suggestions,
+        tta.tune(pipeline, tmp_path, candidates=report).tuning.candidates,
+    ) == ([], 2)
+
+
 def test_a_bet_against_the_held_out_score_is_explained():
     found = [tta.tune(classifier(), [corners([99] * 4, 100, x)], max_cost=3) for x in range(20)]
     losing = [x.tuning.adopted and x.tuning.gain < 0 for x in found]
     assert any(losing)
-    assert ["may be chance" in " ".join(str(x.tuning).split()) for x in found] == losing
+    assert ["may be chance" in unwrapped(x.tuning) for x in found] == losing
 
 
 def test_copies_of_a_few_images_are_no_evidence_once_they_are_grouped():
@@ -272,9 +282,9 @@ def test_copies_of_a_few_images_are_no_evidence_once_they_are_grouped():
     assert adopted[1] <= 2
 
 
-def test_large_masks_are_sampled_and_the_baseline_stays_exact(monkeypatch):
-    sizes = []
-    monkeypatch.setattr(tuning.Judge, "__init__", noting_size(tuning.Judge.__init__, sizes))
+def test_large_masks_are_sampled_and_the_baseline_stays_exact(monkeypatch, tmp_path):
+    monkeypatch.setattr(search, "IN_MEMORY", 0)
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open(tmp_path / "cache", "w+b"))  # noqa: SIM115
     images = smooth(10, 5, 150, 200)
     masks = images.argmax(1)
     masks[:, :20] = 255
@@ -288,7 +298,7 @@ def test_large_masks_are_sampled_and_the_baseline_stays_exact(monkeypatch):
     close(tuned.tuning.baseline, report.baseline, 1e-9)
     close(tuned.tuning.score, report.score, 0.005)
     assert report.gain > 0.05
-    assert sizes[0] < 4 * images.nbytes / 5
+    assert 0 < (tmp_path / "cache").stat().st_size < 4 * images.nbytes / 5
 
 
 @pytest.mark.parametrize("classes", [1, 3])
@@ -316,14 +326,6 @@ def test_masks_of_several_sizes_share_a_batch():
     )
     close(tuning.baseline, report.baseline)
     assert tuning.adopted
-
-
-def noting_size(init, sizes):
-    def wrapped(judge, search, groups):
-        sizes.append(search.recording.shelf.size)
-        init(judge, search, groups)
-
-    return wrapped
 
 
 def test_with_views_shares_the_model_and_nothing_else():

@@ -19,6 +19,8 @@ from patta.arrays.compat import paddle
 
 CLASSIFY = ["--task", "classify", "--tta", "hflip", *PLAIN]
 SEGMENT = ["--task", "segment", "--tta", "hflip", *PLAIN]
+DETECT = ["in", "--task", "detect", "--tta", "hflip", *PLAIN]
+CATEGORIES = [{"id": 3, "name": "other"}, {"id": 7, "name": "red"}]
 COLOURS = ["red", "green", "blue"]
 
 
@@ -133,16 +135,20 @@ def write_coco(annotations, categories=()):
     Path("coco.json").write_text(json.dumps(coco))
 
 
-def test_coco_boxes():
+def red_boxes(count):
     shapes = [None, 2], [None, 3, None, None], [None, 2]
     save(models.RedBox(), "model/model", *shapes, names=["im_shape", "image", "scale_factor"])
     pixels = np.zeros((40, 60, 3), "uint8")
     pixels[10:18, 8:28, 0] = 255
-    write("in/0.png", pixels)
-    flags = ["in", "--task", "detect", "--tta", "hflip", *PLAIN, "--resize", "20x15"]
-    categories = [{"id": 3, "name": "other"}, {"id": 7, "name": "red"}]
+    for index in range(count):
+        write(f"in/{index}.png", pixels)
+
+
+def test_coco_boxes():
+    red_boxes(1)
+    flags = [*DETECT, "--resize", "20x15"]
     # An IoU of 20 / 29 passes four of the ten thresholds.
-    write_coco([{"category_id": 7, "bbox": [8, 10, 29, 8]}], categories)
+    write_coco([{"category_id": 7, "bbox": [8, 10, 29, 8]}], CATEGORIES)
     close(evaluate(*flags, "--labels", "coco.json")[0], [0.4, 0.4])
     Path("coco.json").write_text("[" * 5000 + "]" * 5000)
     assert (
@@ -151,17 +157,18 @@ def test_coco_boxes():
 
 
 def test_a_box_on_a_crowd_is_not_false():
-    shapes = [None, 2], [None, 3, None, None], [None, 2]
-    save(models.RedBox(), "model/model", *shapes, names=["im_shape", "image", "scale_factor"])
-    pixels = np.zeros((40, 60, 3), "uint8")
-    pixels[10:18, 8:28, 0] = 255
-    for index in range(2):
-        write(f"in/{index}.png", pixels)
+    red_boxes(2)
     crowd = {"category_id": 7, "bbox": [0, 0, 50, 30], "iscrowd": 1}
-    categories = [{"id": 3, "name": "other"}, {"id": 7, "name": "red"}]
-    write_coco([crowd, {"category_id": 7, "bbox": [8, 10, 20, 8]}], categories)
-    flags = ["in", "--task", "detect", "--tta", "hflip", *PLAIN, "--labels", "coco.json"]
-    close(evaluate(*flags)[0], [1, 1])
+    write_coco([crowd, {"category_id": 7, "bbox": [8, 10, 20, 8]}], CATEGORIES)
+    close(evaluate(*DETECT, "--labels", "coco.json")[0], [1, 1])
+
+
+def test_the_command_counts_the_images_that_the_coco_file_does_not_list():
+    red_boxes(3)
+    write_coco([{"category_id": 7, "bbox": [8, 10, 20, 8]}], CATEGORIES)
+    scores, run = evaluate(*DETECT, "--labels", "coco.json")
+    assert (scores, json.loads(Path("report.json").read_bytes())["unlisted"]) == ([1, 1], 2)
+    assert "do not list, left out: 2" in run.out
 
 
 def test_coco_keypoints():
@@ -185,6 +192,18 @@ def without_times(path):
     return {key: value for key, value in report.items() if not key.endswith("seconds")}
 
 
+# Starting the ranks takes far longer than their work, so one launch runs both commands.
+BOTH_COMMANDS = """
+import os
+from patta.cli.app import main
+try:
+    main({})
+except SystemExit as stop:
+    assert bool(stop.code) == (os.environ["PADDLE_TRAINER_ID"] == "0")
+main({})
+"""
+
+
 def test_two_ranks_give_what_one_process_gives():
     if not shutil.which("unshare") or subprocess.run(isolated("true")).returncode:
         pytest.skip("needs a network namespace")
@@ -193,18 +212,17 @@ def test_two_ranks_give_what_one_process_gives():
     save(SegNet(), "model/model")
     mask_folders(11)
     Path("in/0/1 broken.png").write_text("It falls to the second rank.")
-    launch = [sys.executable, "-m", "paddle.distributed.launch", "--nproc_per_node", "2"]
-    launch += ["--master", "127.0.0.1:6170", sys.executable, "-m", "patta"]
     flags = ["model", "in", *SEGMENT, "--batch-size", "1", "--threads", "1"]
-    for command, one, two in [
-        (["predict", *flags, "--uncertainty"], "one", "two"),
-        (["evaluate", *flags, "--labels", "masks", "--batch-size", "4"], "one.json", "two.json"),
-    ]:
-        patta(*command, "--out", one, status=1)
-        ranks = isolated(*launch, *command, "--out", two)
-        done = subprocess.run(ranks, capture_output=True, text=True, timeout=300)
-        assert done.returncode, done.stdout + done.stderr
-        assert "1 image(s) were left out" in done.stdout, done.stdout + done.stderr
+    predict = ["predict", *flags, "--uncertainty", "--out"]
+    score = ["evaluate", *flags, "--labels", "masks", "--batch-size", "4", "--out"]
+    patta(*predict, "one", status=1)
+    patta(*score, "one.json", status=1)
+    Path("both.py").write_text(BOTH_COMMANDS.format([*predict, "two"], [*score, "two.json"]))
+    launch = [sys.executable, "-m", "paddle.distributed.launch", "--nproc_per_node", "2"]
+    ranks = isolated(*launch, "--master", "127.0.0.1:6170", "both.py")
+    done = subprocess.run(ranks, capture_output=True, text=True, timeout=300)
+    assert done.returncode, done.stdout + done.stderr
+    assert done.stdout.count("1 image(s) were left out") >= 2, done.stdout + done.stderr
     assert len(list(Path("two/.patta").glob("*.jsonl"))) == 2
     assert contents("one") == contents("two")
     assert without_times("one.json") == without_times("two.json")

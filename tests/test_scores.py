@@ -8,7 +8,19 @@ import paddle
 import pytest
 from paddle import nn
 from paddle.nn import functional as F
-from support import Recorder, Replay, SegNet, close, eager, identity, noise, save, softmax
+from support import (
+    EndingIn,
+    Recorder,
+    Replay,
+    SegNet,
+    close,
+    eager,
+    identity,
+    load_ending_in,
+    noise,
+    save,
+    softmax,
+)
 
 import patta as tta
 from patta import ClassificationTTAWrapper as Classify
@@ -16,19 +28,6 @@ from patta import SegmentationTTAWrapper as Segment
 
 FLIP, D4 = tta.aliases.hflip_transform(), tta.aliases.d4_transform()
 TWO, THREE = tta.Add([1]), tta.Add([1, 2])
-
-
-class Ending(nn.Layer):
-    def __init__(self, net, end):
-        super().__init__()
-        self.net, self.end = net, paddle.jit.not_to_static(end)
-
-    def forward(self, x):
-        return self.end(self.net(x))
-
-
-def loaded(folder, net, end, backend="auto"):
-    return tta.load_model(save(Ending(net, end), folder / "model"), backend)
 
 
 def flip_mean(net, x):
@@ -39,7 +38,7 @@ def flip_mean(net, x):
 @pytest.mark.parametrize(("keepdim", "dtype"), [(False, "int32"), (True, "int64")])
 def test_scores_are_merged_before_a_saved_models_argmax(tmp_path, backend, keepdim, dtype):
     net, x = SegNet(), noise(2, 3, 17, 23) * 8 - 4
-    model = loaded(tmp_path, net, lambda y: paddle.argmax(y, 1, keepdim, dtype), backend)
+    model = load_ending_in(tmp_path, net, lambda y: paddle.argmax(y, 1, keepdim, dtype), backend)
     plain, merged = (
         y.argmax(1, keepdims=keepdim) for y in (eager(net, x).numpy(), flip_mean(net, x))
     )
@@ -61,7 +60,7 @@ def test_scores_are_merged_before_a_saved_models_argmax(tmp_path, backend, keepd
 
 
 def test_an_argmax_that_is_not_over_classes_is_kept(tmp_path):
-    model = loaded(tmp_path, nn.ReLU(), lambda y: y.flatten(2).argmax(1))
+    model = load_ending_in(tmp_path, nn.ReLU(), lambda y: y.flatten(2).argmax(1))
     x = noise(1, 3, 2, 2)
     close(Classify(model, THREE)(x), x.reshape(1, 3, 4).argmax(1))
 
@@ -85,8 +84,8 @@ def test_ids_that_no_view_could_outvote_cost_one_pass_and_one_warning():
 def test_a_saved_models_own_activation_is_not_applied_again(tmp_path, name):
     net, x = SegNet(), noise(1, 3, 9, 12)
     end = (lambda y: F.sigmoid(y).clip(1e-6, 1)) if name == "sigmoid" else lambda y: F.softmax(y, 1)
-    fast = tta.accelerate(Ending(net, end))
-    model = loaded(tmp_path, net, end)
+    fast = tta.accelerate(EndingIn(net, end))
+    model = load_ending_in(tmp_path, net, end)
     expected = Segment(net, FLIP, activation=name)(x)
     for inner in (model, tta.Tiled(model, (9, 12)), Segment(net, [], activation=name), fast):
         close(Segment(inner, FLIP, activation=name)(x), expected)
@@ -141,15 +140,17 @@ def test_classes_last_are_read_from_the_graph_or_the_kind(tmp_path):
 
     net, x = SegNet(), noise(1, 3, 9, 12)
     expected = Segment(net, D4, activation="softmax")(x).numpy().transpose(0, 2, 3, 1)
-    close(Segment(loaded(tmp_path, net, as_paddlers), D4, output_mask_key=1)(x)[1], expected)
-    live = Segment(Ending(net, as_paddlers), D4, output_mask_key=1, channels_last=True)
+    close(
+        Segment(load_ending_in(tmp_path, net, as_paddlers), D4, output_mask_key=1)(x)[1], expected
+    )
+    live = Segment(EndingIn(net, as_paddlers), D4, output_mask_key=1, channels_last=True)
     close(live(x)[1], expected)
 
 
 def test_nan_is_no_class(tmp_path):
     x = noise(1, 3, 4, 4)
     x[0, 1, 2, 2] = np.nan
-    ids = loaded(tmp_path, nn.Identity(), lambda y: (y * 2).argmax(1), "jit")
+    ids = load_ending_in(tmp_path, nn.Identity(), lambda y: (y * 2).argmax(1), "jit")
     for run in (
         Segment(identity, FLIP, "vote"),
         Segment(identity, FLIP).predict,
@@ -182,7 +183,7 @@ SIGMOIDS = {
 
 @pytest.mark.parametrize("end", SIGMOIDS.values(), ids=SIGMOIDS)
 def test_a_live_or_jit_loaded_models_own_sigmoid_is_not_applied_again(tmp_path, end):
-    live, x = Ending(SegNet(), end), noise(2, 3, 4, 4)
+    live, x = EndingIn(SegNet(), end), noise(2, 3, 4, 4)
     expected = flip_mean(live, x)
     from_files = paddle.jit.load(str(save(copy.deepcopy(live), tmp_path / "model")))
     for model in (live, lambda x: live(x), from_files, tta.Tiled(live, 4), tta.Ensemble([live])):
@@ -197,20 +198,20 @@ def test_a_live_or_jit_loaded_models_own_sigmoid_is_not_applied_again(tmp_path, 
 
 
 def test_a_live_sigmoid_is_found_through_a_pipeline_and_through_tiles():
-    live = Ending(SegNet(), F.sigmoid)
+    live = EndingIn(SegNet(), F.sigmoid)
     plain, named = (
         tta.Pipeline(live, FLIP, task="segment", mean=0, std=1, activation=name)
         for name in (None, "sigmoid")
     )
     x = noise(1, 3, 12, 12)
     close(named.wrapper(x), plain.wrapper(x))
-    tiled, zoom = tta.Tiled(Ending(SegNet(), F.sigmoid), 8), tta.Zoom([2])
+    tiled, zoom = tta.Tiled(EndingIn(SegNet(), F.sigmoid), 8), tta.Zoom([2])
     close(Segment(tiled, zoom, activation="sigmoid")(x), Segment(tiled, zoom)(x))
 
 
 def test_each_output_gets_the_sigmoid_that_it_lacks(tmp_path):
     conv = nn.Conv2D(3, 2, 1, weight_attr=nn.initializer.Constant(0.3))  # Its logits lie in 0..1.
-    live, x = Ending(conv, lambda y: [y, F.sigmoid(y)]), noise(1, 3, 12, 12)
+    live, x = EndingIn(conv, lambda y: [y, F.sigmoid(y)]), noise(1, 3, 12, 12)
     expected = F.sigmoid(eager(conv, x))
     for model in (live, paddle.jit.load(str(save(copy.deepcopy(live), tmp_path / "model")))):
         for found in tta.TTAWrapper(model, FLIP, [tta.Mask()] * 2, activation="sigmoid")(x):
@@ -240,7 +241,7 @@ def test_a_sigmoid_on_what_may_be_probabilities_is_refused(model):
 
 @pytest.mark.parametrize("options", [{"activation": "sigmoid"}, {"multi_label": True}], ids=str)
 def test_an_export_keeps_its_classes_independent(tmp_path, options):
-    net = SegNet() if "activation" in options else Ending(SegNet(), lambda y: F.sigmoid(y) ** 2)
+    net = SegNet() if "activation" in options else EndingIn(SegNet(), lambda y: F.sigmoid(y) ** 2)
     wrapper, x = Segment(net, FLIP, **options), noise(1, 3, 9, 12)
     model = tta.load_model(tta.export(wrapper, tmp_path, [None, 3, None, None]))
     close(Segment(model, [], activation="sigmoid")(x), wrapper(x))
@@ -248,7 +249,10 @@ def test_an_export_keeps_its_classes_independent(tmp_path, options):
 
 
 def test_a_saved_models_second_output_is_exported(tmp_path):
-    model, x = loaded(tmp_path, SegNet(), lambda y: [y.mean([2, 3]), y * 2]), noise(1, 3, 9, 12)
+    model, x = (
+        load_ending_in(tmp_path, SegNet(), lambda y: [y.mean([2, 3]), y * 2]),
+        noise(1, 3, 9, 12),
+    )
     wrapper = Segment(model, FLIP, output_mask_key=1)
     close(
         tta.load_model(tta.export(wrapper, tmp_path / "tta", [None, 3, None, None]))(x),

@@ -12,7 +12,7 @@ import numpy as np
 from ..policies.policy import OneOf
 from ..support.documents import from_json
 from ..transforms import AdjustBrightness, AdjustContrast, AdjustSaturation, GaussianBlur, Sharpen
-from .metrics.rows import ACTUAL, CLASS, Rows, images_of, mean, ratio
+from .metrics.counts import ACTUAL, CLASS, Counts, images_of, mean, ratio
 from .metrics.scorer import Scorer
 
 # The transforms that move an image towards the lowest fifth, and towards the highest.
@@ -42,43 +42,44 @@ def qualities(image: np.ndarray) -> list[float]:
     return [clarity, grey.mean(), contrast, saturation]
 
 
-def analyse(scorer: Scorer, rows: Rows, values: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
+def analyse(scorer: Scorer, rows: Counts, values: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
     """For each quality that varies. `values` holds the `qualities` of each image."""
     found = {}
-    for (name, remedies), column in zip(REMEDIES.items(), values.T):
+    for quality, column in zip(REMEDIES, values.T):
         if len(column) >= 5 and np.ptp(column) > 0:
             edges = np.quantile(column, [0.2, 0.4, 0.6, 0.8])
             fifths = np.searchsorted(edges, column)
-            found[name] = {
+            found[quality] = {
                 "edges": edges.tolist(),
                 "images": np.bincount(fifths, minlength=5).tolist(),
-                **_scores(scorer, rows, fifths[images_of(rows)], remedies, groups),
+                **_scores_by_fifth(scorer, rows, fifths, quality, groups),
             }
     return found
 
 
-def _scores(
-    scorer: Scorer, rows: Rows, fifths: np.ndarray, remedies: Any, groups: np.ndarray
+def _scores_by_fifth(
+    scorer: Scorer, rows: Counts, fifths: np.ndarray, quality: str, groups: np.ndarray
 ) -> dict[str, Any]:
-    parts = [rows[fifths == fifth] for fifth in range(5)]
-    targets = rows[:, ACTUAL] > 0
-    merits, fifths, rows = scorer.merits(rows[targets]), fifths[targets], rows[targets]
-    measure = scorer.class_metrics[0] if scorer.class_metrics else None
-    by_class = [scorer.scores(part).by_class[measure] for part in parts] if measure else []
-    labels, sizes = np.unique(rows[:, CLASS].astype("int64") if measure else [], return_counts=True)
+    """Overall and for each class, with a suggestion wherever the trend is significant."""
+    parts = [rows[fifths[images_of(rows)] == fifth] for fifth in range(5)]
+    targets = rows[rows[:, ACTUAL] > 0]
+    metric = next(iter(scorer.class_metrics), None)
+    classes = targets[:, CLASS].astype("int64")
+    labels, sizes = np.unique(classes if metric else [], return_counts=True)
     tests = len(REMEDIES) * (1 + np.count_nonzero(sizes >= FEWEST_IMAGES))
     needed = NormalDist().inv_cdf(1 - FALSE_ALARMS / 2 / tests)
 
     def line(name: str, scores: list[float], label: int | None) -> dict[str, Any]:
-        own = slice(None) if label is None else rows[:, CLASS] == label
-        trend = _trend(groups[images_of(rows[own])], fifths[own], merits[own])
+        own = targets if label is None else targets[classes == label]
+        trend = _trend(groups[images_of(own)], fifths[images_of(own)], scorer.target_scores(own))
         spread = mean((np.array(scores) - mean(np.array(scores))) ** 2) ** 0.5
-        suggestion = text_of(*remedies[trend > 0]) if abs(trend) > needed else None
+        suggestion = text_of(*REMEDIES[quality][trend > 0]) if abs(trend) > needed else None
         return {"name": name, "fifths": scores, "std": spread, "suggestion": suggestion}
 
+    by_class = [scorer.scores(part).by_class[metric] for part in parts] if metric else []
     return {
-        "overall": line("all", [scorer.score(part) for part in parts], scorer.chosen),
-        "class_metric": measure,
+        "overall": line("all", [scorer.score(part) for part in parts], scorer.class_id),
+        "class_metric": metric,
         "classes": [
             line(scorer.name_of(label), [mean(x[label : label + 1]) for x in by_class], label)
             for label in labels
@@ -101,7 +102,8 @@ def suggestions(found: dict[str, Any]) -> list[dict[str, Any]]:
         }
         best = overall["suggestion"] or max(effects, key=effects.__getitem__)
         net = (2 * effects[best] - sum(effects.values())) / max(len(classes), 1)
-        if (effect := overall["std"] if overall["suggestion"] else net) > 0:
+        effect = overall["std"] if overall["suggestion"] else net
+        if effect > 0:
             lines = [overall, *sorted(classes, key=lambda line: -line["std"])]
             names = [line["name"] for line in lines if line["suggestion"] == best]
             ranked.append(
@@ -124,12 +126,12 @@ def suggested_in(path: Path) -> OneOf:
         raise ValueError(f"{path} is not a report that evaluate saved as JSON.") from error
 
 
-def _trend(groups: np.ndarray, fifths: np.ndarray, merits: np.ndarray) -> float:
+def _trend(groups: np.ndarray, fifths: np.ndarray, scores: np.ndarray) -> float:
     """The correlation of groups' scores with their fifths, in standard errors."""
     _, index, counts = np.unique(groups, return_inverse=True, return_counts=True)
     if len(counts) < FEWEST_IMAGES:
         return 0
-    x, y = (np.bincount(index, values) / counts for values in (fifths, merits))
+    x, y = (np.bincount(index, values) / counts for values in (fifths, scores))
     x, y = x - x.mean(), (y - y.mean()).round(12)
     # Each group brings its own variance, so that a few rare misses cannot make a trend.
     spread = max(np.sum((x * y) ** 2), np.sum(x**2) * np.mean(y**2))

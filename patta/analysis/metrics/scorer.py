@@ -4,54 +4,42 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, Callable, NamedTuple, Union, cast
+from typing import Any, Callable, NamedTuple, Union
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ... import arrays
 from ...arrays.sizes import Size
-from ...kinds.kind import Bound
-from ...kinds.scored import BoundScores
-from ...merging.scores import Classes
+from ...kinds.kind import Value
 from ...support import checks
 from ...views.routes import Undone
-from .rows import (
-    ACTUAL,
-    CLASS,
-    HITS,
-    PREDICTED,
-    Rows,
-    by_class,
-    by_image,
-    mean,
-    ratio,
-    share_hit,
-    table,
-)
+from . import counts
+from .counts import ACTUAL, CLASS, HITS, PREDICTED, Counts, mean, per_target, ratio, table
 
-Metric = Union[str, Callable[[Any, Any], float], None]
-Census = Counter[str]  # What a scorer counts of the targets, added up over all the images.
+MetricFunction = Callable[[Any, Any], float]  # Of one image's prediction and target.
+Metric = Union[str, MetricFunction, None]
+Change = tuple[str, Union[np.ndarray, None]]  # A note, and 1 or -1 for a fixed or a broken pixel.
+Sampler = Callable[[Undone], Undone]
+Seen = Union[np.ndarray, None]  # The part of a map that one view could see, if not all of it.
 
 
 class Scoring(NamedTuple):
     """The options of `evaluate` that concern the metrics."""
 
-    metric: Metric
-    class_names: Sequence[str] | None
-    ignore_index: int | None
-    pck_threshold: float
+    metric: Metric = None
+    class_names: Sequence[str] | None = None
+    ignore_index: int | None = None  # None if neither the user nor the data set names one.
+    pck_threshold: float = 0.05
+    bgr: bool = False  # Whether an image's channels start with blue.
 
 
-class Truth(NamedTuple):
+class GroundTruth(NamedTuple):
     """What the outputs for one batch are scored against."""
 
-    targets: Any  # One for each image, in the form that the scorer's `read` gave them.
-    bound: Bound[Any]
-    size: Size
-
-    def finished(self, x: Any) -> Any:
-        """An output as the wrapper returns it."""
-        return self.bound.finish(x)
+    targets: Any  # In the form that the scorer's `read` gave them.
+    bound: Any  # The `Bound` of the scorer's own kind.
+    size: Size  # Of the images.
 
 
 class Scores(NamedTuple):
@@ -59,38 +47,30 @@ class Scores(NamedTuple):
     by_class: dict[str, np.ndarray]  # NaN for a class that has no score.
 
 
-class Change(NamedTuple):
-    """What TTA did to one image."""
-
-    note: str = ""
-    pixels: np.ndarray | None = None  # 1 where one was fixed, and -1 where one was broken.
-
-
 class Scorer:
-    """A kind's metrics need `record` and `scores`. The other methods have defaults.
+    """A kind's metrics need `record`, and `scores` unless they are the mean of HITS over targets.
 
     Every `x` is one batch's output in the image's own frame: undone, but not finished.
     """
 
     metrics: tuple[str, ...]  # The first is the default.
     class_metrics: tuple[str, ...] = ()
-    parts = 100  # How many parts of the data an interval leaves out in turn.
+    jackknife_parts = 100  # How many parts of the data an interval leaves out in turn.
     joins_batches = False  # Whether outputs and targets are arrays that need nothing of their call.
     unit = 100  # Tables show scores times this.
 
     def __init__(self, scoring: Scoring) -> None:
-        names = scoring.class_names
-        self.class_names = (
-            [] if names is None else list(map(str, checks.listed("class_names", names)))
-        )
+        names = [] if scoring.class_names is None else scoring.class_names
+        self.class_names = list(map(str, checks.listed("class_names", names)))
+        # For the metric "recall:cat", the measure is "recall" and the class is that of "cat".
         self.metric = self.metrics[0] if scoring.metric is None else str(scoring.metric)
-        name, colon, chosen = self.metric.partition(":")
+        measure, colon, class_name = self.metric.partition(":")
         valid = self.class_metrics if colon else self.metrics
-        self.measure = checks.choice("metric", name.lower(), valid)
-        self.chosen = self._class_called(chosen) if colon else None
+        self.measure = checks.choice("metric", measure.lower(), valid)
+        self.class_id = self._class_called(class_name) if colon else None
 
     @classmethod
-    def for_output(cls, scoring: Scoring, x: Any, bound: Bound[Any]) -> Scorer:
+    def for_output(cls, scoring: Scoring, x: Value, bound: Any) -> Scorer:
         """The scorer that suits outputs like this one."""
         return cls(scoring)
 
@@ -104,101 +84,117 @@ class Scorer:
     def name_of(self, index: int | np.integer) -> str:
         return self.class_names[index] if index < len(self.class_names) else str(index)
 
-    def read(self, targets: list[Any], x: Any) -> Any:
+    def read(self, targets: list[Any], x: Value) -> Any:
         """Check a batch's targets once, and give them the form that `record` takes."""
         return targets
 
-    def record(self, x: Any, truth: Truth, seen: Any = None) -> Rows:
-        """The rows for one batch. `seen` is the part that a single view could see."""
+    def record(self, x: Value, truth: GroundTruth, seen: Seen = None) -> Counts:
+        """The rows for one batch."""
         raise NotImplementedError
 
-    def scores(self, rows: Rows) -> Scores:
-        raise NotImplementedError
+    def scores(self, rows: Counts) -> Scores:
+        """Every metric, overall and by class."""
+        each = ratio(*counts.sum_by_class(rows, HITS, ACTUAL))
+        return Scores({self.measure: per_target(rows)}, dict.fromkeys(self.class_metrics, each))
 
-    def score(self, rows: Rows) -> float:
-        """By the chosen metric."""
-        return self._chosen_of(self.scores(rows))
-
-    def _chosen_of(self, scores: Scores) -> float:
-        if self.chosen is None:
+    def score(self, rows: Counts) -> float:
+        """The chosen metric."""
+        scores = self.for_score_only().scores(rows)
+        if self.class_id is None:
             return scores.overall.get(self.measure, np.nan)
-        return mean(scores.by_class[self.measure][self.chosen : self.chosen + 1])
+        return mean(scores.by_class[self.measure][self.class_id : self.class_id + 1])
 
-    def require_score(self, rows: Rows) -> None:
+    def require_score(self, rows: Counts) -> None:
         if np.isnan(self.score(rows)):
             raise ValueError(
                 f"The data gives no score for metric={self.metric!r}: it holds no target that "
                 "the metric counts, or the model's output does not tell."
             )
 
-    def pool(self, rows: Rows) -> Rows:
-        """The fewest rows that give the same `score`."""
-        classes, index = np.unique(rows[:, CLASS], return_inverse=True)
-        return table(0, classes, *(np.bincount(index, column) for column in rows.T[HITS:]))
+    # What a report shows beside the scores.
 
-    def merits(self, rows: Rows) -> np.ndarray:
+    def target_scores(self, rows: Counts) -> np.ndarray:
         """The score of each row that stands for a target."""
         return rows[:, HITS] / rows[:, ACTUAL]
 
-    def shares_right(self, rows: Rows, images: int) -> np.ndarray:
+    def image_scores(self, rows: Counts, images: int) -> np.ndarray:
         """For each image, the share of its targets that were hit."""
-        hits, actual = (by_image(rows, rows[:, column], images) for column in (HITS, ACTUAL))
+        hits, actual = (counts.sum_by_image(rows, rows[:, i], images) for i in (HITS, ACTUAL))
         return (hits / np.maximum(actual, 1)).round(12)
 
-    def stakes(self, rows: Rows) -> np.ndarray:
-        """A number for each row that changes when the row changes the chosen metric."""
-        stakes = self._stakes(rows)
-        return stakes if self.chosen is None else stakes * (rows[:, CLASS] == self.chosen)
-
-    def _stakes(self, rows: Rows) -> np.ndarray:
+    def checksums(self, rows: Counts) -> np.ndarray:
+        """A number for each row that changes when the row changes the chosen measure."""
         if self.measure in ("accuracy", "recall"):
             return rows[:, HITS]
         return rows[:, HITS] + np.pi * rows[:, PREDICTED]  # So no two changes of counts cancel.
 
-    def calibration(self, rows: Rows) -> dict[str, Any] | None:
+    def calibration(self, rows: Counts) -> dict[str, Any] | None:
         return None
 
-    def change(self, before: Any, after: Any, truth: Truth, image: int) -> Change:
-        return Change()
+    def change(self, before: Value, after: Value, truth: GroundTruth, image: int) -> Change:
+        """What TTA did to one image."""
+        return "", None
 
-    # Some targets can only be understood once all of them have been seen.
+    # Only all the masks together tell whether their 255 is the foreground or is to be ignored.
 
-    def census(self, x: Any, truth: Truth) -> Census:
+    def count_pixels(self, x: Value, truth: GroundTruth) -> Counter[str]:
+        """How many pixels of the targets hold each sort of value."""
         return Counter()
 
-    def readings(self, census: Census) -> list[Scorer]:
-        """The ways to read such targets. The last one holds, unless more data rules it out."""
+    def readings(self, pixels: Counter[str], complete: bool = False) -> list[Scorer]:
+        """A scorer for each way to read the targets. The last holds once the data is `complete`."""
         return [self]
 
-    def resolve(self, rows: Rows) -> Rows:
+    def resolve(self, rows: Counts) -> Counts:
         """Recorded rows as this reading counts them."""
         return rows
 
-    def ignored_share(self, census: Census) -> float | None:
+    def ignored_share(self, pixels: Counter[str]) -> float | None:
         return None
 
-    # These two make a search for views quicker and steadier.
+    # These save time and memory where only `score` is wanted: for single views, and in a search.
 
-    def sample(self, x: Any, truth: Truth) -> tuple[Callable[[Undone], Undone], Truth]:
-        """What to keep of each view's output for a batch, and the targets of what is kept."""
+    def for_score_only(self) -> Scorer:
+        """A scorer that records and computes no more than the chosen metric needs."""
+        return self
+
+    def pool(self, rows: Counts) -> Counts:
+        """The fewest rows that give the same `score`."""
+        classes, index = np.unique(rows[:, CLASS], return_inverse=True)
+        return table(0, classes, *(np.bincount(index, column) for column in rows.T[HITS:]))
+
+    def sampler(self, x: Value, truth: GroundTruth) -> tuple[Sampler, GroundTruth]:
+        """What picks the part of a view's output that a search keeps, and that part's targets."""
         return lambda output: output, truth
 
-    def smoothed(self, outputs: Callable[[], Iterator[tuple[Any, Truth]]]) -> Scorer:
+    def smoothed(self, outputs: Callable[[], Iterator[tuple[Value, GroundTruth]]]) -> Scorer:
         """A scorer that ranks mixes of views with less luck, given the plain model's outputs."""
         return self
 
 
-class Averaged(Scorer):
-    """For a metric that is the mean of the rows' own scores."""
+class FunctionScorer(Scorer):
+    """A row for each image, from a user's `function(prediction, target)`."""
 
-    def scores(self, rows: Rows) -> Scores:
-        each = ratio(*by_class(rows, HITS, ACTUAL))
-        return Scores({self.measure: share_hit(rows)}, dict.fromkeys(self.class_metrics, each))
+    metrics = ("custom",)
 
+    def __init__(self, function: MetricFunction) -> None:
+        super().__init__(Scoring())
+        self.function = function
+        name = getattr(function, "__name__", type(function).__name__)
+        self.metric = self.measure = name if name.isidentifier() else "custom"
 
-def classes_of(bound: Bound[Any]) -> Classes:
-    """For the scorers of kinds that have classes."""
-    return cast("BoundScores[Any]", bound).classes
+    def __getstate__(self) -> dict[str, Any]:
+        """Rows are scored without the function, which may be a lambda."""
+        return {**vars(self), "function": None}
+
+    def record(self, x: Value, truth: GroundTruth, seen: Seen = None) -> Counts:
+        values = []
+        for prediction, target in zip(truth.bound.finish(x), truth.targets):
+            value = arrays.to_numpy(self.function(prediction, target))
+            if value.size != 1 or value.dtype.kind not in "biuf" or np.isinf(value).any():
+                raise ValueError(f"metric must return one number for an image, not {value!r}.")
+            values.append(value.item())
+        return table(np.arange(len(values)), 0, values, 0, 1)[~np.isnan(values)]
 
 
 def class_ids(values: ArrayLike, what: str, count: int | None = None) -> np.ndarray:

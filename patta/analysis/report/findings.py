@@ -7,7 +7,17 @@ from typing import Any
 
 from ...wrappers import TTAWrapper
 from .. import sensitivity
-from ..cases import Case
+
+
+@dataclass
+class Case:
+    """An image that TTA changed much."""
+
+    name: str
+    before: float  # The share of the image's targets that were right.
+    after: float
+    note: str = ""
+    thumbnail: str = ""  # A JPEG in Base64.
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,6 +27,7 @@ class Comparison:
     metric: str
     unit: float  # Tables show scores times this.
     images: int
+    unlisted: int  # How many more images were found, which the annotation file does not list.
     groups: int | None  # None if each image counts on its own.
     ignored: float | None  # The share of the masks' pixels that were not scored.
     baseline: float
@@ -24,8 +35,8 @@ class Comparison:
     interval: tuple[float, float]  # Of the gain.
     confidence: float
     verdict: str  # "helps", "hurts" or "cannot tell".
-    passes: float  # For an image, in the mean.
-    cost: float  # The same, with each pass counted by its pixels over the plain view's.
+    passes: float  # For an image, in the mean. Each tile is one.
+    cost: float  # The pixels that the model sees, over those of the plain view.
 
     @property
     def gain(self) -> float:
@@ -34,8 +45,10 @@ class Comparison:
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Comparison):
+    too_few: dict[str, int] | None  # If too few images, or groups, changed for a verdict.
     fixed: int  # Images of which TTA gets more right.
     broken: int
+    baseline_passes: float
     baseline_seconds: float  # For an image, in the mean.
     seconds: float
     metrics: dict[str, dict[str, float]]
@@ -53,7 +66,7 @@ class Evaluation(Comparison):
 
 
 @dataclass(frozen=True)
-class Option:
+class TuningOption:
     """The best policy within one limit. Its gain is on images that had no say in the search."""
 
     limit: str  # As the keywords of `tune`, such as "max_cost=2".
@@ -67,7 +80,7 @@ class Option:
 
 
 @dataclass(frozen=True, repr=False)
-class Selection(Comparison):
+class TuningResult(Comparison):
     """The scores are of the search, by cross-validation, also when its choice was turned down."""
 
     folds: int
@@ -77,4 +90,4 @@ class Selection(Comparison):
     views: list[tuple[str, float]]  # Names and weights.
     members: list[int] | None  # Those of an ensemble that were kept.
     early_exit: float | None
-    options: list[Option]  # The cheapest first.
+    options: list[TuningOption]  # The cheapest first.
