@@ -71,7 +71,7 @@ def main():
             try:
                 accepted[toolkits.read(path).task] += 1
             except ValueError as error:
-                refused.setdefault(str(error.__cause__), []).append(name)
+                refused.setdefault(str(error).partition("cannot be used: ")[2], []).append(name)
     count = sum(accepted.values())
     print(f"{count} of {count + sum(map(len, refused.values()))} are accepted: {dict(accepted)}")
     for reason, names in refused.items():

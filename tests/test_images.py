@@ -10,7 +10,7 @@ from cli_support import photo, write
 from PIL import Image, ImageCms
 from support import close
 
-from patta.pipeline.images import PictureForm, encode_like, form_of, read_image
+from patta.pipeline.images import PictureForm, encode_like, form_of, read_image, read_mask
 
 MANY = 10**8
 TURNED = Image.Exif()
@@ -75,3 +75,94 @@ def test_a_magnified_picture_keeps_its_alpha_and_its_profile(tmp_path):
     assert (np.asarray(found)[..., :3] == 255).all()
     alpha = image.getchannel("A").resize((36, 24), Image.BILINEAR)
     close(np.asarray(found, float)[..., 3], np.asarray(alpha, float), atol=1)
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "suffix", "expected"),
+    [
+        ("L", 70, "png", [70, 70, 70]),
+        ("LA", (70, 9), "png", [70, 70, 70]),
+        ("1", 1, "bmp", [255, 255, 255]),
+        ("RGBA", (10, 20, 30, 0), "png", [10, 20, 30]),
+        ("P", (10, 20, 30), "png", [10, 20, 30]),
+        ("CMYK", (255, 0, 55, 0), "jpg", [0, 255, 200]),
+        ("I;16", 1000, "png", [1000 / 257] * 3),
+        ("I;16", 65535, "tiff", [255] * 3),
+    ],
+)
+def test_every_kind_of_pixel_becomes_rgb(tmp_path, mode, colour, suffix, expected):
+    write(tmp_path / f"a.{suffix}", Image.new(mode, (7, 5), colour))
+    close(read_image(tmp_path / f"a.{suffix}", MANY), np.full((5, 7, 3), expected))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_deep_colours_keep_every_bit(tmp_path, suffix):
+    pixels = np.random.default_rng(0).integers(0, 2**11, (5, 7, 3), "uint16")
+    cv2.imwrite(str(tmp_path / f"a.{suffix}"), pixels[..., ::-1])
+    close(read_image(tmp_path / f"a.{suffix}", MANY) * 257, pixels, atol=1e-3)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+@pytest.mark.parametrize(
+    ("dtype", "bands", "form"),
+    [
+        ("uint8", 4, {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+        ("uint8", 4, {"photometric": "rgb", "extrasamples": ["unassalpha"]}),
+        ("uint8", 4, {"photometric": "minisblack"}),
+        ("uint8", 6, {"photometric": "rgb"}),
+        ("uint16", 3, {"photometric": "rgb"}),
+        ("uint16", 3, {"photometric": "rgb", "tile": (16, 16)}),
+        ("uint16", 3, {"photometric": "minisblack"}),
+        ("uint16", 4, {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+        ("uint16", 4, {"photometric": "rgb", "extrasamples": ["unassalpha"]}),
+        ("float32", 3, {"photometric": "rgb"}),
+    ],
+)
+def test_a_tiff_gives_every_band_and_bit_or_an_error(
+    tmp_path, dtype, bands, form, planes, channels
+):
+    is_deep = dtype == "uint16"
+    pixels = np.random.default_rng(0).integers(0, 2048 if is_deep else 256, (20, 37, bands))
+    stored = pixels if planes == "contig" else np.moveaxis(pixels, 2, 0)
+    tifffile.imwrite(tmp_path / "a.tif", stored.astype(dtype), planarconfig=planes, **form)
+    has_alpha = form.get("extrasamples") == ["unassalpha"]
+    is_rgb = form["photometric"] == "rgb" and bands == 3 + has_alpha and dtype != "float32"
+    if is_rgb and (not is_deep or (planes, channels) == ("contig", 3)):
+        found = read_image(tmp_path / "a.tif", MANY, channels) * (257 if is_deep else 1)
+        close(found, pixels[..., :channels], atol=1e-3)
+    else:
+        with pytest.raises(ValueError, match=r"bands|16 bits"):
+            read_image(tmp_path / "a.tif", MANY, channels)
+
+
+def test_the_library_leaves_pillows_limit_alone():
+    assert Image.MAX_IMAGE_PIXELS == 1024**3 // 12
+
+
+def test_exif_rotation(tmp_path):
+    pixels, exif = photo(tmp_path / "a.png"), Image.Exif()
+    exif[0x0112] = 6
+    write(tmp_path / "a.png", pixels, exif=exif)
+    close(read_image(tmp_path / "a.png", MANY), np.rot90(pixels, -1))
+
+
+def test_a_large_image_is_refused_from_its_header(tmp_path):
+    photo(path := tmp_path / "a.png", 40, 50)
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(ValueError, match=r"40 x 50 pixels, but max_pixels=.* is 1999"):
+        read_image(path, 1999)
+    with pytest.raises(OSError, match="truncated"):
+        read_image(path, 2000)
+
+
+def test_masks_are_class_ids(tmp_path):
+    ids = np.array([[0, 5], [255, 1]], "uint8")
+    palette = Image.fromarray(ids)
+    palette.putpalette(np.random.default_rng(0).bytes(768))
+    for name, image in {"p": palette, "l": ids, "rgb": np.dstack([ids] * 3)}.items():
+        write(tmp_path / f"{name}.png", image)
+        close(read_mask(tmp_path / f"{name}.png", MANY), ids)
+    write(tmp_path / "colours.png", palette.convert("RGB"))
+    with pytest.raises(ValueError, match="holds colours"):
+        read_mask(tmp_path / "colours.png", MANY)

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from pathlib import Path
 from typing import Any, Callable, Union
 
 import cv2
 
 from ...arrays.sizes import Size
+from ...kinds.kind import Pairs
 from ...models.files import SavedModel
 from ...support import checks
 from ...views.steps import Step
 from ..preprocessing import Fit, Margin, Normalize
 
 Section = dict[str, Any]  # Of a YAML file, so its values are not checked yet.
-Made = Union[Step, Section]
-Makers = Mapping[str, Callable[..., Union[Made, list[Made]]]]
+# What a toolkit's step does: a change to the pixels, or new values for fields of `Config`.
+Effect = Union[Step, Section]
+StepTable = Mapping[str, Callable[..., Union[Effect, list[Effect]]]]
 
 OPENCV_METHODS = {
     "nearest": cv2.INTER_NEAREST, "linear": cv2.INTER_LINEAR, "bilinear": cv2.INTER_LINEAR,
@@ -27,15 +28,10 @@ OPENCV_METHODS = {
 }  # fmt: skip
 
 
-Pairs = tuple[tuple[int, int], ...]
-
-
-class Unsupported(ValueError):
-    """A config is in order, but its model's answers to views cannot be merged."""
-
-
 @dataclass(frozen=True)
 class Config:
+    """What a config says of a model, in patta's terms. An empty one says nothing."""
+
     path: Path | None = field(default=None, compare=False)
     task: str | None = None
     sizing: tuple[Step, ...] = ()  # Resizes, crops and margins.
@@ -50,27 +46,30 @@ class Config:
 
     def for_model(self, saved: SavedModel) -> Config:
         """A config's metric names a skeleton, but models with other points use that metric too."""
-        if self.skeleton and saved.program.output_shapes[0][1:2] == [self.skeleton[0]]:
-            return replace(
-                self, kind_options=(*self.kind_options, ("flip_pairs", self.skeleton[1]))
-            )
-        return self
+        if self.skeleton is None:
+            return self
+        count, flip_pairs = self.skeleton
+        if saved.program.output_shapes[0][1:2] != [count]:
+            return self
+        return replace(self, kind_options=(*self.kind_options, ("flip_pairs", flip_pairs)))
 
-    def then(self, steps: Sequence[tuple[str, Section | None]], makers: Makers) -> Config:
-        """With these steps. A maker gives a change of size, a `Normalize`, fields or a list."""
+    def with_steps(self, steps: Sequence[tuple[str, Section | None]], table: StepTable) -> Config:
+        """Add the steps that a config lists, each as its name and its parameters."""
         config = self
         for name, parameters in steps:
-            make = makers[checks.choice("step", name, makers)]
+            read_step = table[checks.choice("step", name, table)]
             try:
-                config = config._with(make(**(parameters or {})))
+                effects = read_step(**(parameters or {}))
+                for effect in effects if isinstance(effects, list) else [effects]:
+                    config = config._with(effect)
             except (TypeError, ValueError) as error:
-                raise ValueError(f"in the step {name}, {str(error).split('() ')[-1]}") from error
+                # Python's complaint about a parameter begins with the name of our own function.
+                problem = str(error).split("() ")[-1]
+                raise ValueError(f"in the step {name}, {problem}") from error
         # Steps without a normalisation ask for 0..255. No steps at all say nothing.
         return replace(config, normalize=config.normalize or Normalize()) if steps else config
 
-    def _with(self, step: Made | list[Made]) -> Config:
-        if isinstance(step, list):
-            return reduce(Config._with, step, self)
+    def _with(self, step: Effect) -> Config:
         if isinstance(step, dict):
             return replace(self, **step)
         if self.pad_to_multiple > 1 or (self.normalize and isinstance(step, (Margin, Normalize))):
@@ -82,7 +81,8 @@ class Config:
         return replace(self, sizing=(*self.sizing, step))
 
 
-def by_type(steps: list[Section] | None) -> list[tuple[str, Section]]:
+def steps_by_type(steps: list[Section] | None) -> list[tuple[str, Section]]:
+    """PaddleSeg and PaddleDetection write a step as `{type: NAME, PARAMETER: VALUE}`."""
     return [(step["type"], {k: v for k, v in step.items() if k != "type"}) for step in steps or ()]
 
 
@@ -102,9 +102,9 @@ def flag(value: object) -> bool:
     return bool(value)
 
 
-def method(name: object, methods: Mapping[str, int] = OPENCV_METHODS) -> int:
+def interpolation_code(name: object, methods: Mapping[str, int] = OPENCV_METHODS) -> int:
     return methods[checks.choice("interpolation", str(name).lower(), methods)]
 
 
-def names(labels: list[object] | None) -> tuple[str, ...]:
+def class_names(labels: list[object] | None) -> tuple[str, ...]:
     return tuple(map(str, checks.listed("label_list", labels or [])))

@@ -11,24 +11,35 @@ from PIL import Image
 
 from ...support import checks
 from ..preprocessing import Centre, Fit, Normalize, Numbers
-from .config import OPENCV_METHODS, Config, Makers, Section, flag, method, names, pair
+from .config import (
+    OPENCV_METHODS,
+    Config,
+    Section,
+    StepTable,
+    class_names,
+    flag,
+    interpolation_code,
+    pair,
+)
 
 _PILLOW_METHODS = {each.name.lower(): int(each) for each in Image.Resampling}
 _TABLE_ATTRIBUTES = ("source", "number", "color", "clarity", "obstruction", "angle")
 
 
 def read(content: Section) -> Config:
-    config = Config(task="classify").then(listed_steps(content), _STEPS)
-    after = content.get("PostProcess") or {}
-    for name in [name for name in after if name not in ("main_indicator", "SavePreLabel")]:
-        given = after[name] or {}
-        fields = _ENDINGS[checks.choice("PostProcess", name, _ENDINGS)](given)
-        labels = {"class_names": names(given["label_list"])} if "label_list" in given else {}
-        config = replace(config, **{**fields, **labels})
+    config = Config(task="classify").with_steps(listed_steps(content), _STEPS)
+    for name, section in (content.get("PostProcess") or {}).items():
+        if name in ("main_indicator", "SavePreLabel"):
+            continue
+        read_fields = _POSTPROCESSES[checks.choice("PostProcess", name, _POSTPROCESSES)]
+        config = replace(config, **read_fields(section or {}))
+        if section and "label_list" in section:
+            config = replace(config, class_names=class_names(section["label_list"]))
     return config
 
 
 def listed_steps(content: Section) -> list[tuple[str, Section | None]]:
+    """PaddleClas and PaddleOCR write a step as `{NAME: {PARAMETER: VALUE}}`."""
     return [named for step in content["PreProcess"]["transform_ops"] for named in step.items()]
 
 
@@ -40,10 +51,12 @@ def _resize(
     return_numpy: bool = True,
 ) -> Fit:
     pillow = checks.choice("backend", backend.lower(), ("cv2", "pil")) == "pil"
-    how = method(interpolation or "bilinear", _PILLOW_METHODS if pillow else OPENCV_METHODS)
+    method = interpolation_code(
+        interpolation or "bilinear", _PILLOW_METHODS if pillow else OPENCV_METHODS
+    )
     if resize_short:
-        return Fit(short=checks.whole("resize_short", resize_short), method=how, pillow=pillow)
-    return Fit(pair(size)[::-1], method=how, pillow=pillow)
+        return Fit(short=checks.whole("resize_short", resize_short), method=method, pillow=pillow)
+    return Fit(pair(size)[::-1], method=method, pillow=pillow)
 
 
 def normalize(
@@ -54,8 +67,9 @@ def normalize(
     output_fp16: bool = False,
     channel_num: int = 3,
 ) -> Normalize:
-    above, _, below = str(scale).partition("/")  # It is often the text "1.0/255.0".
-    step = Normalize.of(mean, std, float(above) / checks.positive("scale", float(below or 1)))
+    numerator, _, denominator = str(scale).partition("/")  # It is often the text "1.0/255.0".
+    factor = float(numerator) / checks.positive("scale", float(denominator or 1))
+    step = Normalize.of(mean, std, factor)
     if checks.whole("channel_num", channel_num, 3, 4) == 3:
         return step
     # The fourth channel is all zeros, which is what an infinite deviation makes of alpha.
@@ -63,7 +77,7 @@ def normalize(
     return replace(step, mean=(*means, 0), std=(*stds, math.inf))
 
 
-_STEPS: Makers = {
+_STEPS: StepTable = {
     "DecodeImage": lambda to_rgb=True, to_np=False, channel_first=False, backend="cv2": {
         "bgr": not flag(to_rgb)
     },
@@ -81,34 +95,51 @@ def _above(*thresholds: float) -> Section:
     return {"kind_options": (("multi_label", True), ("threshold", threshold))}
 
 
-def _person(given: Section) -> Section:
-    thresholds = [given.get("threshold", 0.5)] * 26
-    thresholds[1] = given.get("glasses_threshold", 0.3)
-    thresholds[18] = given.get("hold_threshold", 0.6)
+def _multi_label(section: Section) -> Section:
+    """PaddleX also takes a list of thresholds, or a dict of them by class id with a default."""
+    threshold = section.get("threshold", 0.5)
+    if not isinstance(threshold, dict):
+        return _above(*threshold) if isinstance(threshold, list) else _above(threshold)
+    by_class = [threshold["default"]] * len(section["label_list"])
+    for label, value in threshold.items():
+        if label != "default":
+            by_class[checks.whole("a threshold's class", int(label), 0, len(by_class) - 1)] = value
+    return _above(*by_class)
+
+
+def _person(section: Section) -> Section:
+    thresholds = [section.get("threshold", 0.5)] * 26
+    thresholds[1] = section.get("glasses_threshold", 0.3)
+    thresholds[18] = section.get("hold_threshold", 0.6)
     return _above(*thresholds)
 
 
-def _one_of_two(given: Section) -> Section:
+def _one_of_two(section: Section) -> Section:
     """The second of two probabilities wins from the threshold up, and else the first."""
-    labels = names(given.get("label_list") or [given.get("label_0", 0), given.get("label_1", 1)])
-    if len(labels) != 2 or "class_id_map_file" in given:
+    labels = class_names(
+        section.get("label_list") or [section.get("label_0", 0), section.get("label_1", 1)]
+    )
+    if len(labels) != 2 or "class_id_map_file" in section:
         raise ValueError("ThreshOutput is only supported for two classes.")
-    threshold = checks.number("threshold", given.get("threshold", 0))
-    return {"class_names": labels, **({} if threshold == 0.5 else _above(1 - threshold, threshold))}
+    threshold = checks.number("threshold", section.get("threshold", 0))
+    if threshold == 0.5:  # That is the better of the two.
+        return {"class_names": labels}
+    return {"class_names": labels, **_above(1 - threshold, threshold)}
 
 
 # The fields of `Config` that each kind of PostProcess sets.
-_ENDINGS: dict[str, Callable[[Section], Section]] = {
-    "Topk": lambda given: {},
-    "ScoreOutput": lambda given: {"task": "score"},
+_POSTPROCESSES: dict[str, Callable[[Section], Section]] = {
+    "Topk": lambda section: {},
+    "ScoreOutput": lambda section: {"task": "score"},
+    "NormalizeFeatures": lambda section: {"task": "score"},
     "ThreshOutput": _one_of_two,
-    "MultiLabelThreshOutput": lambda given: _above(given.get("threshold", 0.5)),
-    "FaceAttribute": lambda given: _above(given.get("threshold", 0.65)),
+    "MultiLabelThreshOutput": _multi_label,
+    "FaceAttribute": lambda section: _above(section.get("threshold", 0.65)),
     "PersonAttribute": _person,
-    "VehicleAttribute": lambda given: _above(
-        *[given.get("color_threshold", 0.5)] * 10, *[given.get("type_threshold", 0.5)] * 9
+    "VehicleAttribute": lambda section: _above(
+        *[section.get("color_threshold", 0.5)] * 10, *[section.get("type_threshold", 0.5)] * 9
     ),
-    "TableAttribute": lambda given: _above(
-        *(given.get(f"{name}_threshold", 0.5) for name in _TABLE_ATTRIBUTES)
+    "TableAttribute": lambda section: _above(
+        *(section.get(f"{name}_threshold", 0.5) for name in _TABLE_ATTRIBUTES)
     ),
 }

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import cv2
 import numpy as np
 
 from ...arrays.sizes import Size
+from ...functional.resample import warp
 from ...support import checks
 from ...views.routes import Route
-from ...views.steps import Frames, Points
+from ...views.steps import Frames, Points, Step
 from ..preprocessing import Fit, Margin, Normalize, Numbers, scale_of, unpadded
 from .config import (
     Config,
-    Made,
-    Makers,
+    Effect,
     Section,
-    Unsupported,
-    by_type,
+    StepTable,
+    class_names,
     flag,
     model_name,
-    names,
     pair,
+    steps_by_type,
 )
-from .framing import Border, Frame, PersonFrame
 
 EXTRA_INPUTS = ("im_shape", "scale_factor")
 
@@ -34,37 +33,36 @@ _SKELETONS = {
     "KeyPointTopDownCOCOEval": (17, tuple((left, left + 1) for left in range(1, 17, 2))),
     "KeyPointTopDownMPIIEval": (16, ((0, 5), (1, 4), (2, 3), (10, 15), (11, 14), (12, 13))),
 }
-# By the config's arch or metric.
-_UNSUPPORTED = {
-    "CLRNet": "finds lanes, which no kind of output holds",
-    "HigherHRNet": "groups many people's points by tags, which differ from view to view",
-    "Pose3DEval": "gives a pose in 3-D, which no kind of output holds",
-    "PicoDet": "gives no boxes, as it was exported with post_process=False",
-}
 
 
-def read(content: Section) -> Config:
-    arch, metric = content.get("arch"), content.get("metric")
-    if "tracker" in content:
-        raise Unsupported(f"Its model ({arch}) tracks objects, which has no meaning under TTA.")
-    for key in (key for key in (metric, arch) if key in _UNSUPPORTED):
-        raise Unsupported(f"Its model ({arch}) {_UNSUPPORTED[key]}.")
-    if arch == "HRNet":  # Its heatmaps put pixel x at the cell x / stride.
-        skeleton = _SKELETONS.get(str(metric))
-        config = Config(task="pose", kind_options=(("shift", True),), skeleton=skeleton)
-    else:
-        task = "instances" if content.get("mask") else "rotated" if metric == "RBOX" else "detect"
-        config = Config(task=task, class_names=names(content.get("label_list")))
-    if arch == "CenterNet":  # It answers for a batch as if that were one image.
-        config = replace(config, max_batch=1)
-    makers = {**_STEPS, **_PADDLEX_STEPS} if model_name(content) else _STEPS
-    return config.then(by_type(content["Preprocess"]), makers)
+def read(content: Section, max_batch: int | None = None) -> Config:
+    task = "rotated" if content.get("metric") == "RBOX" else "detect"
+    config = Config(
+        task="instances" if content.get("mask") else task,
+        class_names=class_names(content.get("label_list")),
+        max_batch=max_batch,
+    )
+    return _with_steps(config, content)
+
+
+def read_pose(content: Section) -> Config:
+    """The toolkit's heatmaps put pixel x at the cell x / stride, which `shift` says."""
+    skeleton = _SKELETONS.get(str(content.get("metric")))
+    config = Config(task="pose", kind_options=(("shift", True),), skeleton=skeleton)
+    return _with_steps(config, content)
+
+
+def _with_steps(config: Config, content: Section) -> Config:
+    table = {**_STEPS, **_PADDLEX_STEPS} if model_name(content) else _STEPS
+    return config.with_steps(steps_by_type(content["Preprocess"]), table)
 
 
 def extra_inputs(routes: list[Route]) -> dict[str, np.ndarray]:
     """Each image's size after the resize, and the factors of that resize."""
-    values = list(map(unpadded, routes)), list(map(scale_of, routes))
-    return {name: np.array(rows, "float32") for name, rows in zip(EXTRA_INPUTS, values)}
+    return {
+        "im_shape": np.array([unpadded(route) for route in routes], "float32"),
+        "scale_factor": np.array([scale_of(route) for route in routes], "float32"),
+    }
 
 
 @dataclass(frozen=True)
@@ -85,16 +83,89 @@ class FitByFactor(Fit):
         return tuple(at / self.factor(frames.before) for at in points)
 
 
+@dataclass(frozen=True)
+class Frame(Step):
+    """Scales an image about its centre into a black frame, whose width its long side spans."""
+
+    size: Size
+    hides = linear = True
+
+    def output_size(self, size: Size) -> Size:
+        return self.size
+
+    def factor(self, size: Size) -> float:
+        return self.size[1] / max(size)
+
+    def centres(self, size: Size) -> tuple[np.ndarray, np.ndarray]:
+        """The centre on the way in and on the way back. The toolkit rounds one or the other."""
+        return np.divide(size, 2), np.divide(size, 2)
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        size = image.shape[2:]
+        frame, factor = self.output_size(size), self.factor(size)
+        down, across = np.divide(frame, 2) - factor * self.centres(size)[0]
+        matrix = np.array([[factor, 0, across], [0, factor, down]])
+        warped = [cv2.warpAffine(x, matrix, frame[::-1]) for x in image.transpose(0, 2, 3, 1)]
+        return np.stack(list(map(np.atleast_3d, warped))).transpose(0, 3, 1, 2)
+
+    def undo_points(self, points: Points, frames: Frames) -> Points:
+        factor, (_, centre) = self.factor(frames.before), self.centres(frames.before)
+        return tuple(
+            (at - side / 2) / factor + c for at, side, c in zip(points, frames.after, centre)
+        )
+
+    def undo_dense(self, x: np.ndarray, frames: Frames, cells: Size) -> np.ndarray:
+        return self._back(x, frames, cells, None)
+
+    def undo_seen(self, seen: np.ndarray, frames: Frames, cells: Size) -> np.ndarray:
+        return self._back(seen, frames, cells, 0)
+
+    def _back(self, x: np.ndarray, frames: Frames, cells: Size, fill: float | None) -> np.ndarray:
+        corner = np.array(self.undo_points((0, 0), frames))
+        stride = np.divide(frames.before, cells)  # The image's pixels for each wanted cell.
+        # The cells of `x` for each of the image's pixels.
+        density = self.factor(frames.before) * np.divide(x.shape[2:], frames.after)
+        return warp(x, lambda *cell: tuple((cell * stride - corner) * density), cells, fill)
+
+
+@dataclass(frozen=True)
+class PersonFrame(Frame):
+    """The whole image fits into the frame, so that a tall crop keeps its head and its feet."""
+
+    def factor(self, size: Size) -> float:
+        return min(self.size[0] / size[0], self.size[1] / size[1])
+
+    def centres(self, size: Size) -> tuple[np.ndarray, np.ndarray]:
+        return np.divide(size, 2), np.divide(size, 2).round()
+
+
+@dataclass(frozen=True)
+class Border(Frame):
+    """The image keeps its scale, and each side grows until it has all the bits of `pad`, plus 1."""
+
+    size: Size = ()
+    pad: int = 31
+
+    def output_size(self, size: Size) -> Size:
+        return tuple((side | self.pad) + 1 for side in size)
+
+    def factor(self, size: Size) -> float:
+        return 1
+
+    def centres(self, size: Size) -> tuple[np.ndarray, np.ndarray]:
+        return np.floor_divide(size, 2), np.divide(size, 2)
+
+
 def _resize(
     target_size: int | list[int],
     keep_ratio: bool = True,
     interp: int = cv2.INTER_LINEAR,
     *,
-    keeping: type[Fit] = FitByFactor,
+    ratio_step: type[Fit] = FitByFactor,
 ) -> Fit:
     size, method = pair(target_size), checks.whole("interp", interp, 0, 4)
     if flag(keep_ratio):
-        return keeping(short=min(size), long=max(size), method=method)
+        return ratio_step(short=min(size), long=max(size), method=method)
     return Fit(size, method=method)
 
 
@@ -112,7 +183,7 @@ def _warp(
     input_h: int = 512,
     input_w: int = 512,
     **training: object,
-) -> list[Made]:
+) -> list[Effect]:
     """The toolkit's warp also puts blue first."""
     if flag(keep_res):
         return [Border(pad=checks.whole("pad", pad, 0, 1023)), {"bgr": True, "any_size": True}]
@@ -133,7 +204,7 @@ def _pad(size: int | list[int], fill_value: Numbers = 114) -> Margin:
     return Margin.of(pair(size), fill_value)
 
 
-def _as_paddlex(
+def _paddlex_normalize(
     mean: Numbers = (0.485, 0.456, 0.406),
     std: Numbers = (0.229, 0.224, 0.225),
     is_scale: bool = True,
@@ -143,7 +214,7 @@ def _as_paddlex(
     return _normalize(mean, std, is_scale)
 
 
-_STEPS: Makers = {
+_STEPS: StepTable = {
     "Resize": _resize,
     "NormalizeImage": _normalize,
     "Permute": lambda: {},
@@ -152,9 +223,9 @@ _STEPS: Makers = {
     "WarpAffine": _warp,
     "TopDownEvalAffine": _person,
 }
-_PADDLEX_STEPS: Makers = {
-    "Resize": partial(_resize, keep_ratio=False, interp=cv2.INTER_CUBIC, keeping=Fit),
-    "NormalizeImage": _as_paddlex,
+_PADDLEX_STEPS: StepTable = {
+    "Resize": partial(_resize, keep_ratio=False, interp=cv2.INTER_CUBIC, ratio_step=Fit),
+    "NormalizeImage": _paddlex_normalize,
     "Pad": partial(_pad, fill_value=127.5),
     "PadStride": partial(_stride, stride=32),
     "WarpAffine": partial(_warp, keep_res=True),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,36 +10,25 @@ from ...arrays.sizes import Size
 from ...support import checks
 from ..preprocessing import Fit
 from . import paddleclas
-from .config import Config, Makers, Section, Unsupported, flag, model_name, pair
+from .config import Config, Section, StepTable, flag, model_name, pair
 
-_MOST = 4000  # Pixels on a side.
-_DETECTORS = ("DBPostProcess", "DistillationDBPostProcess")
-_OTHERS = {
-    "ClsPostProcess": "classifies the direction of text, which a flip or a turn changes",
-    "TableLabelDecode": "reads a table's structure, which is a sequence that views cannot share",
-    **dict.fromkeys(
-        (f"{name}PostProcess" for name in ("EAST", "SAST", "PSE", "FCE", "CT", "DRRG", "PG")),
-        "detects text by offsets or kernels, and only DB's map of text can be merged",
-    ),
-}
+_MAX_SIDE = 4000
+_STRIDE = 32  # DB adds maps of several strides, which only agree at multiples of this.
 
 
-def read(content: Section) -> Config:
-    after = content["PostProcess"]
-    if (name := after["name"]) not in _DETECTORS:
-        reason = _OTHERS.get(name, "is for text recognition, which has no meaning under TTA")
-        raise Unsupported(f"Its model ({name}) {reason}.")
-    threshold = checks.number("thresh", after.get("thresh", 0.3), 0, 1)
+def read(content: Section, paddlex_limit: tuple[int, str] = (736, "min")) -> Config:
+    """`paddlex_limit` is the side and the rule that PaddleX resizes this model's images by."""
+    table = dict(_STEPS)
+    if model_name(content):
+        table["DetResizeForTest"] = partial(_paddlex_resize, *paddlex_limit)
+    threshold = checks.number("thresh", content["PostProcess"].get("thresh", 0.3), 0, 1)
     config = Config(task="segment", class_names=("background", "text"))
-    makers = dict(_STEPS)
-    if model := model_name(content):
-        makers["DetResizeForTest"] = partial(_as_paddlex, model)
-    config = config.then(paddleclas.listed_steps(content), makers)
-    return replace(config, kind_options=(("threshold", threshold),))
+    config = config.with_steps(paddleclas.listed_steps(content), table)
+    return replace(config, kind_options=(("threshold", threshold),), pad_to_multiple=_STRIDE)
 
 
 @dataclass(frozen=True)
-class Limit(Fit):
+class LimitSide(Fit):
     """Scales as `rule` says of `side`, and then to the nearest multiples of 32."""
 
     side: int = 736
@@ -53,8 +41,8 @@ class Limit(Fit):
 
     def sides(self, size: Size) -> Size:
         sides = [int(side * self.factor(size)) for side in size]
-        sides = [int(side * min(_MOST / max(sides), 1)) for side in sides]
-        return tuple(max(round(side / 32), 1) * 32 for side in sides)
+        sides = [int(side * min(_MAX_SIDE / max(sides), 1)) for side in sides]
+        return tuple(max(round(side / _STRIDE), 1) * _STRIDE for side in sides)
 
 
 @dataclass(frozen=True)
@@ -63,7 +51,8 @@ class Truncated(Fit):
 
     def sides(self, size: Size) -> Size:
         if self.target:
-            return self.target[0], math.ceil(size[1] * self.target[0] / size[0] / 32) * 32
+            height = self.target[0]
+            return height, math.ceil(size[1] * height / size[0] / _STRIDE) * _STRIDE
         return tuple(max(int(side * self.factor(size)), 1) for side in size)
 
 
@@ -75,27 +64,27 @@ def _resize(
     resize_long: int | None = None,
 ) -> Fit:
     if image_shape:
-        return (Truncated if flag(keep_ratio) else Fit)(pair(image_shape))
+        size = pair(image_shape)
+        return Truncated(size) if flag(keep_ratio) else Fit(size)
     if limit_side_len:
         rule = checks.choice("limit_type", limit_type, ("min", "max", "resize_long"))
-        return Limit(side=checks.whole("limit_side_len", limit_side_len), rule=rule)
+        return LimitSide(side=checks.whole("limit_side_len", limit_side_len), rule=rule)
     if resize_long:
         return Truncated(long=checks.whole("resize_long", resize_long), multiple=128)
-    return Limit()
+    return LimitSide()
 
 
-def _as_paddlex(name: str, resize_long: int | None = None, **given: object) -> Fit:
-    """PaddleX takes `resize_long` for the limit, whose rule follows from the model's name."""
-    side, rule = (960, "max") if re.fullmatch(r"PP-OCRv\d+_[a-z]+_det", name) else (736, "min")
-    limit: Section = {**given, "limit_side_len": resize_long or side, "limit_type": rule}
-    return _resize(**limit)
+def _paddlex_resize(side: int, rule: str, resize_long: int | None = None, **others: object) -> Fit:
+    """PaddleX takes `resize_long` for the limit."""
+    parameters: Section = {"limit_type": rule, **others, "limit_side_len": resize_long or side}
+    return _resize(**parameters)
 
 
 def _decode(img_mode: str = "RGB", channel_first: bool = False) -> Section:
     return {"bgr": checks.choice("img_mode", img_mode, ("RGB", "BGR")) == "BGR"}
 
 
-_STEPS: Makers = {
+_STEPS: StepTable = {
     "DecodeImage": _decode,
     "DetLabelEncode": lambda **given: {},
     "DetResizeForTest": _resize,
