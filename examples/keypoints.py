@@ -14,6 +14,7 @@ def model(images):
 image = paddle.zeros([1, 1, 48, 64])
 image[0, 0, 10, 20] = 1
 
-wrapper = tta.KeypointsTTAWrapper(model, tta.aliases.flip_transform(), pixel_centers=True)
+# The point has no twin on the other side, so there are no pairs for a mirror to swap.
+wrapper = tta.KeypointsTTAWrapper(model, "flip", flip_pairs=[], pixel_centers=True)
 print("the point is at [20, 10]")
 print("plain:", model(image).tolist(), "with TTA:", wrapper(image).tolist())

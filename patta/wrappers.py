@@ -197,8 +197,9 @@ class SegmentationTTAWrapper(TTAWrapper):
     """For a model that returns a mask; see `Mask`.
 
     `output_mask_key` picks one of the model's outputs, and makes the result `{key: value}`.
-    `flip_pairs` are the classes that a mirror swaps. With `multi_label`, each class is a yes or no
-    of its own, and is there above `threshold`. `channels_last` says where the mask's classes lie.
+    `flip_pairs` are the classes that a mirror swaps, and `side_axis` is the axis along which they
+    differ. With `multi_label`, each class is a yes or no of its own, and is there above
+    `threshold`. `channels_last` says where the mask's classes lie.
     The other options are those of `TTAWrapper`.
     """
 
@@ -210,6 +211,7 @@ class SegmentationTTAWrapper(TTAWrapper):
         output_mask_key: Key = None,
         *,
         flip_pairs: Pairs | None = None,
+        side_axis: int | None = None,
         multi_label: bool = False,
         threshold: Threshold = 0.5,
         channels_last: bool | None = None,
@@ -223,6 +225,7 @@ class SegmentationTTAWrapper(TTAWrapper):
     ) -> None:
         kind = Mask(
             flip_pairs=flip_pairs,
+            side_axis=side_axis,
             multi_label=multi_label,
             threshold=threshold,
             channels_last=channels_last,
@@ -246,8 +249,9 @@ class ClassificationTTAWrapper(TTAWrapper):
     """For a model that returns class scores; see `Label`.
 
     `output_label_key` picks one of the model's outputs, and makes the result `{key: value}`.
-    `flip_pairs` are the classes that a mirror swaps. With `multi_label`, each class is a yes or no
-    of its own, and is there above `threshold`.
+    `flip_pairs` are the classes that a mirror swaps, and `side_axis` is the axis along which they
+    differ. With `multi_label`, each class is a yes or no of its own, and is there above
+    `threshold`.
     The other options are those of `TTAWrapper`.
     """
 
@@ -259,6 +263,7 @@ class ClassificationTTAWrapper(TTAWrapper):
         output_label_key: Key = None,
         *,
         flip_pairs: Pairs | None = None,
+        side_axis: int | None = None,
         multi_label: bool = False,
         threshold: Threshold = 0.5,
         weights: Iterable[float] | None = None,
@@ -269,7 +274,9 @@ class ClassificationTTAWrapper(TTAWrapper):
         max_batch: int | None = None,
         differentiable: bool = False,
     ) -> None:
-        kind = Label(flip_pairs=flip_pairs, multi_label=multi_label, threshold=threshold)
+        kind = Label(
+            flip_pairs=flip_pairs, side_axis=side_axis, multi_label=multi_label, threshold=threshold
+        )
         super().__init__(
             model,
             transforms,
@@ -290,7 +297,8 @@ class KeypointsTTAWrapper(TTAWrapper):
 
     `output_keypoints_key` picks one of the model's outputs, and makes the result `{key: value}`.
     Points are in pixels, or in 0..1 if `scaled`. With `pixel_centers`, 0 is a pixel's centre.
-    `flip_pairs` are the points that a mirror swaps.
+    `flip_pairs` are the points that a mirror swaps, or `[]` if none do, and `side_axis` is the
+    axis along which they differ.
     The other options are those of `TTAWrapper`.
     """
 
@@ -303,6 +311,7 @@ class KeypointsTTAWrapper(TTAWrapper):
         scaled: bool = False,
         *,
         flip_pairs: Pairs | None = None,
+        side_axis: int | None = None,
         pixel_centers: bool = False,
         weights: Iterable[float] | None = None,
         activation: Activation = None,
@@ -312,7 +321,9 @@ class KeypointsTTAWrapper(TTAWrapper):
         max_batch: int | None = None,
         differentiable: bool = False,
     ) -> None:
-        kind = Keypoints(flip_pairs=flip_pairs, scaled=scaled, pixel_centers=pixel_centers)
+        kind = Keypoints(
+            flip_pairs=flip_pairs, side_axis=side_axis, scaled=scaled, pixel_centers=pixel_centers
+        )
         super().__init__(
             model,
             transforms,
@@ -334,7 +345,8 @@ class DetectionTTAWrapper(TTAWrapper):
     `output_boxes_key` picks one of the model's outputs, and makes the result `{key: value}`.
     Boxes of different views that overlap by more than `iou_threshold` become one, and those
     below `score_floor` are left out before that.
-    `flip_pairs` are the classes that a mirror swaps.
+    `flip_pairs` are the classes that a mirror swaps, and `side_axis` is the axis along which they
+    differ.
     The other options are those of `TTAWrapper`.
     """
 
@@ -346,6 +358,7 @@ class DetectionTTAWrapper(TTAWrapper):
         output_boxes_key: Key = None,
         *,
         flip_pairs: Pairs | None = None,
+        side_axis: int | None = None,
         iou_threshold: float = 0.55,
         score_floor: float = 0,
         weights: Iterable[float] | None = None,
@@ -356,7 +369,12 @@ class DetectionTTAWrapper(TTAWrapper):
         max_batch: int | None = None,
         differentiable: bool = False,
     ) -> None:
-        kind = Boxes(flip_pairs=flip_pairs, iou_threshold=iou_threshold, score_floor=score_floor)
+        kind = Boxes(
+            flip_pairs=flip_pairs,
+            side_axis=side_axis,
+            iou_threshold=iou_threshold,
+            score_floor=score_floor,
+        )
         super().__init__(
             model,
             transforms,

@@ -1,10 +1,14 @@
+import warnings
+
 import numpy as np
 import paddle
 import pytest
-from support import Replay, brightest, centroid, close, noise
+from support import Replay, brightest, centroid, close, identity, noise
 
 import patta as tta
 from patta import KeypointsTTAWrapper as Locate
+
+pytestmark = pytest.mark.filterwarnings("ignore:A view mirrors")
 
 POLICY = tta.Compose(
     [
@@ -126,3 +130,20 @@ def test_the_exact_shift_holds_for_turns_too():
     x[..., 21, 30] = 1
     result = tta.TTAWrapper(pose_net, tta.aliases.d4_transform(), tta.Heatmap(shift=True))(x)
     close(centroid(result) - 0.5, [[[30 / 4, 21 / 4]]], atol=0.01)
+
+
+def test_a_mirror_without_pairs_warns_once(tmp_path):
+    x = noise(1, 3, 5, 7)
+    tta.save_policy(Locate(brightest, "hflip", flip_pairs=[]), tmp_path / "policy.json")
+    for wrapper, count in [
+        (Locate(brightest, "d4"), 1),
+        (tta.TTAWrapper(identity, "hflip", tta.Heatmap()), 1),
+        (Locate(brightest, "d4", flip_pairs=[]), 0),
+        (Locate(brightest, tta.Rotate90([180])), 0),
+        (tta.load_policy(tmp_path / "policy.json", brightest), 0),
+    ]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            wrapper(x)
+            wrapper.predict(x)
+        assert sum("flip_pairs=[]" in str(warning.message) for warning in caught) == count

@@ -104,3 +104,23 @@ def test_an_output_can_be_declared_whole():
 def test_a_coverage_of_another_size_is_refused():
     with pytest.raises(ValueError, match="pass the model's output to"):
         Merger().append(noise(1, 2, 5, 7), coverage=np.ones((1, 1, 10, 14)))
+
+
+@pytest.mark.parametrize("policy", POLICIES.values(), ids=POLICIES)
+def test_flat_outputs_are_merged_after_a_mask_that_was_never_merged(policy):
+    zeros, ids = np.zeros((2, 3, 20, 30), "float32"), np.zeros((2, 20, 30), "int64")
+    ids[:, 8:12, 12:18] = 1
+    earlier = Merger()
+    for view in policy:
+        undone(view)
+    close(merged([zeros]), zeros)
+    close(merged([ids]), ids)
+    earlier.append(zeros)
+    close(earlier.result, zeros)
+
+
+def test_sparse_ids_that_have_lost_their_coverage_are_refused_within_their_loop():
+    x = np.zeros((1, 1, 20, 30), "float32")
+    x[..., 8:12, 12:18] = 1
+    with pytest.raises(ValueError, match="holds fill"):
+        merged((v.deaugment_mask(v.augment_image(x)) > 0.5).numpy() * 1 for v in POLICIES["turn"])

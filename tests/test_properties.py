@@ -2,12 +2,15 @@
 
 import numpy as np
 import paddle
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from policy_support import GEOMETRY, ODD, naive_policies, naive_views
-from support import centroid, close, noise, positional
+from support import centroid, close, identity, noise, positional
 
 import patta as tta
+
+pytestmark = pytest.mark.filterwarnings("ignore:A view mirrors")
 
 
 def weighted_mean(views, weights):
@@ -108,3 +111,37 @@ def test_a_spot_comes_back_as_mask_heatmap_and_keypoint(
         mask, heatmap, points = wrapper(x)
         for found in (centroid(mask), centroid(heatmap), points.numpy()):
             close(found[0, 0], spot, atol=0.15)
+
+
+WARPS = [tta.Translate([(3, -2)]), tta.Rotate([20], fill=5), tta.Zoom([0.7])]
+BLENDS = [
+    *(tta.Scale([0.6, 1.5], mode) for mode in ("nearest", "linear", "bicubic", "area")),
+    tta.Resize([(40, 56)], interpolation="linear", align_corners=True),
+    tta.Zoom([1.3]),
+    tta.GaussianBlur([5]),
+    tta.Sharpen([3]),
+    tta.Rotate90([90]),
+    tta.HorizontalShift([0.3]),
+    tta.FiveCrops(),
+    *WARPS,
+]
+
+
+@given(st.sampled_from(WARPS), st.lists(st.sampled_from(BLENDS), min_size=1, max_size=3), st.data())
+def test_fill_never_bleeds_into_a_result(warp, others, data):
+    parts = data.draw(st.permutations([warp, *others]))
+    view = [(part, data.draw(st.sampled_from(part.params[1:] or part.params))) for part in parts]
+    x = np.full((1, 1, data.draw(ODD), data.draw(ODD)), 0.6, "float32")
+    gradients = data.draw(st.booleans())
+    wrapper = tta.SegmentationTTAWrapper(identity, tta.Views([[], view]), differentiable=gradients)
+    prediction = wrapper.predict(paddle.to_tensor(x, stop_gradient=not gradients))
+    close(prediction.value.numpy(), x, atol=2e-4)
+
+
+@pytest.mark.parametrize("later", [tta.Scale([1.5], "linear"), tta.Zoom([0.8])], ids=repr)
+@pytest.mark.parametrize("warp", WARPS[:2], ids=repr)
+def test_only_the_cells_near_fill_lose_their_vote(warp, later):
+    x = np.full((1, 1, 41, 47), 0.6, "float32")
+    close(tta.SegmentationTTAWrapper(identity, [warp, later])(x), x)
+    both, alone = (list(tta.Compose(parts))[-1] for parts in ([warp, later], [warp]))
+    assert both.coverage(size=(41, 47)).sum() > 0.85 * alone.coverage(size=(41, 47)).sum()

@@ -6,6 +6,8 @@ from support import close, identity, noise, positional
 import patta as tta
 from patta import SegmentationTTAWrapper as Segment
 
+pytestmark = pytest.mark.filterwarnings("ignore:A view mirrors")
+
 
 def test_three_flips_make_eight_views():
     x, policy = noise(1, 1, 2, 3, 4), tta.aliases.flip3d_transform()
@@ -57,3 +59,47 @@ def test_a_planar_transform_says_so(transform):
 def test_depth_needs_a_volume():
     with pytest.raises(ValueError, match="needs volumes"):
         Segment(identity, tta.DepthFlip())(noise(1, 3, 4, 4))
+
+
+def by_side(axis):
+    """Like a model of organs, it calls what lies in the first half of an axis left."""
+
+    def model(x):
+        x = np.asarray(x)
+        is_left = np.indices(x.shape)[axis] < x.shape[axis] / 2
+        return np.concatenate([1 - x, x * is_left, x * ~is_left], 1)
+
+    return model
+
+
+@pytest.mark.parametrize("axis", [-3, -2, -1])
+def test_sided_classes_swap_when_their_axis_is_reversed(axis, tmp_path):
+    x, model = noise(1, 1, 4, 6, 8), by_side(axis)
+    others = [other for other in (-3, -2, -1) if other != axis]
+    turns = [tta.Rotate90([90], axes=others), tta.Rotate90([180], axes=(axis, others[0]))]
+    policy = [tta.aliases.flip3d_transform(), *turns]
+    wrapper = Segment(model, policy, flip_pairs=[(1, 2)], side_axis=axis)
+    close(wrapper(x), model(x))
+    tta.save_policy(wrapper, tmp_path / "policy.json")
+    close(tta.load_policy(tmp_path / "policy.json", model)(x), model(x))
+
+
+def test_slices_take_a_side_axis_too():
+    x, model = noise(1, 1, 6, 8), by_side(-1)
+    policy = [tta.aliases.flip_transform(), tta.Rotate([180])]
+    close(Segment(model, policy, flip_pairs=[(1, 2)], side_axis=-1)(x), model(x))
+
+
+def test_sides_that_cannot_be_told_are_refused_before_the_model_runs():
+    x, pairs = noise(1, 1, 4, 6, 8), {"flip_pairs": [(1, 2)]}
+    close(Segment(by_side(-3), tta.DepthFlip(), **pairs)(x), by_side(-3)(x))
+    with pytest.raises(ValueError, match="Say which: side_axis"):
+        Segment(pytest.fail, "flip3d", **pairs)(x)
+    with pytest.raises(ValueError, match="Say which: side_axis"):
+        list(tta.aliases.flip3d_transform())[-1].deaugment(x, tta.Mask(**pairs))
+    with pytest.raises(ValueError, match=r"Rotate90\(90\) leaves no way"):
+        Segment(pytest.fail, tta.Rotate90([90]), side_axis=-1, **pairs)(x)
+    with pytest.raises(ValueError, match="needs volumes"):
+        Segment(pytest.fail, "hflip", side_axis=-3, **pairs)(x[0])
+    with pytest.raises(ValueError, match="give those too"):
+        tta.Mask(side_axis=-1)

@@ -302,3 +302,12 @@ def test_a_masked_image_is_refused_unless_nothing_is_masked():
         with pytest.raises(ValueError, match="masked array"):
             model(np.ma.masked_less(x, 0.5))
         close(model(np.ma.masked_less(x, -1)), model(x))
+
+
+@pytest.mark.parametrize("container", [list, tuple])
+def test_a_key_reaches_into_the_first_item_of_a_list(container):
+    def model(x):
+        return container([{"m": x, "other": 2 * x}])
+
+    x = noise(2, 3, 4, 5)
+    close(tta.SegmentationTTAWrapper(model, "d4", output_mask_key="m")(x)["m"], x)

@@ -77,6 +77,7 @@ class Notes:
     """What a wrapper remembers between calls."""
 
     gives_ids: bool = False
+    warned_of_pairs: bool = False
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,7 @@ class Plan(Composite):
     @contextmanager
     def running(self, call: Call) -> Iterator[Engine]:
         """An engine that is ready to show this plan's views of a call to the model."""
+        self._check_sides(len(call.size))
         with paddle.set_grad_enabled(self.differentiable and paddle.is_grad_enabled()):
             models = [member.model for member in self.ensemble]
             yield (
@@ -147,6 +149,20 @@ class Plan(Composite):
                 if self.by_tile
                 else Engine(models, self.outputs, call, self.max_batch)
             )
+
+    def _check_sides(self, rank: int) -> None:
+        views = [look.view for look in self.looks]
+        for kind in self.kinds:
+            kind.check_sides(views, rank)
+            lacks_pairs = kind.needs_flip_pairs and kind.flip_pairs is None
+            if lacks_pairs and not self.notes.warned_of_pairs and any(v.reflects for v in views):
+                self.notes.warned_of_pairs = True
+                warnings.warn(
+                    "A view mirrors the image, so points with a left and a right are averaged "
+                    "with each other. Name them, as in flip_pairs=[(1, 2)], or pass flip_pairs=[] "
+                    "if there are none.",
+                    stacklevel=2,
+                )
 
     def _sweep(self, source: Source) -> Sweep:
         assert self.by_tile

@@ -29,6 +29,8 @@ class Heatmap(ScoreMap):
 
     shift: bool | float = False
 
+    needs_flip_pairs = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.shift, bool):

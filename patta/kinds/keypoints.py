@@ -24,6 +24,8 @@ class Keypoints(Output):
     scaled: bool = False
     pixel_centers: bool = False
 
+    needs_flip_pairs = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(scaled=bool(self.scaled), pixel_centers=bool(self.pixel_centers))

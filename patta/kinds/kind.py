@@ -22,6 +22,7 @@ from ..models.interface import Ended, Model
 from ..models.loaded import as_returned
 from ..support import checks
 from ..views.routes import Route, Undone, View
+from ..views.steps import Opaque
 
 Key = Union[str, int, None]
 Pairs = Iterable[Sequence[int]]
@@ -33,7 +34,7 @@ class Leaf(int):
 
 
 def select(output: Nested, key: Key) -> Nested:
-    """One of a model's outputs. With no key: a tensor whole, or the first item of a list."""
+    """One of a model's outputs. Of a list, it is in the first item unless the key is a position."""
     if isinstance(key, Leaf):
         return paddle.utils.flatten(output)[key]
     if isinstance(output, Mapping):
@@ -43,14 +44,16 @@ def select(output: Nested, key: Key) -> Nested:
             problem = "an output key must say which to use" if key is None else f"not {key!r}"
             raise KeyError(f"The model returns a dict with the keys {list(output)}, {problem}.")
         return output[key]
+    if key in getattr(output, "_fields", ()):
+        return getattr(output, str(key))
+    items = output if isinstance(output, (list, tuple)) else [output]
+    if not isinstance(key, int) and items and isinstance(items[0], Mapping):
+        return select(items[0], key)
     if isinstance(key, str):
-        if key in getattr(output, "_fields", ()):
-            return getattr(output, key)
         raise KeyError(
             f"The output key is {key!r}, but the model returns a {type(output).__name__}, not a "
             "dict. Give a position, or name a saved model's outputs: load_model(output_names=...)."
         )
-    items = output if isinstance(output, (list, tuple)) else [output]
     if not -len(items) <= (key or 0) < len(items):
         raise IndexError(f"The output key is {key}, but the model returns {len(items)} output(s).")
     return items[key or 0]
@@ -109,15 +112,18 @@ class Output:
     """The base of all kinds. A subclass is a frozen dataclass that defines `bind`.
 
     `merge_mode` overrides the wrapper's. `flip_pairs` are the indices of the points, maps or
-    classes that are each other's mirror image.
+    classes that are each other's mirror image. They swap in a view with an odd number of
+    reflections or, if `side_axis` is -3, -2 or -1, in one that reverses that axis.
     """
 
     merge_mode: MergeMode | None = None
     flip_pairs: Pairs | None = None
+    side_axis: int | None = None
 
     modes: ClassVar[Sequence[str]] = tuple(mode for mode in MODES if mode != "vote")
     takes_function: ClassVar[bool] = True  # As its merge mode.
     of_whole_image: ClassVar[bool] = False  # Whether any one view gives a complete answer.
+    needs_flip_pairs: ClassVar[bool] = False  # Whether it usually has a left and a right.
     is_map: ClassVar[bool] = False  # Whether it has a value for each pixel, at some stride.
     max_batch: ClassVar[int | None] = None  # The default, if the kind has one of its own.
     padding: ClassVar[float | None] = None  # What pads its views. None repeats the edge.
@@ -125,7 +131,12 @@ class Output:
     def __post_init__(self) -> None:
         if self.merge_mode is not None and not self.takes(self.merge_mode):
             checks.choice(f"{type(self).__name__}'s merge_mode", self.merge_mode, self.modes)
-        self._set(flip_pairs=_checked_pairs(self.flip_pairs))
+        if self.flip_pairs is not None:
+            self._set(flip_pairs=_checked_pairs(self.flip_pairs))
+        if self.side_axis is not None:
+            self._set(side_axis=checks.whole("side_axis", self.side_axis, -3, -1))
+            if self.flip_pairs is None:
+                raise ValueError("side_axis says when flip_pairs swap, so give those too.")
 
     def _set(self, **checked: object) -> None:
         """Put fields in their usual form, which only `__post_init__` may do."""
@@ -168,6 +179,32 @@ class Output:
     def check(self, view: View) -> None:
         """Raise if the view or the tile cannot be undone on this kind."""
 
+    def check_sides(self, views: Sequence[View], rank: int) -> None:
+        """Raise unless it is clear in which of the views `flip_pairs` swap."""
+        axis = self.side_axis
+        if axis is None:
+            flipped = {axis for view in views for axis in view.orientation.flips}
+            if self.flip_pairs and rank == 3 and len(flipped) > 1:
+                raise ValueError(
+                    "The views flip several axes of a volume, but flip_pairs are mirror images "
+                    "along only one. Say which: side_axis=-3 for D, -2 for H or -1 for W."
+                )
+            return
+        if axis < -rank:
+            raise ValueError(f"side_axis={axis} needs volumes. Images have the axes -2 and -1.")
+        for view in views:
+            has_own_mirror = any(isinstance(s, Opaque) and s.reflects for s in view.steps)
+            if view.orientation.order[axis] != axis or has_own_mirror:
+                raise ValueError(
+                    f"With side_axis={axis}, {view.name} leaves no way to tell left from right. "
+                    "Use built-in flips, and turns that keep that axis in its place."
+                )
+
+    def swaps_sides(self, view: View) -> bool:
+        if self.side_axis is None:
+            return view.reflects
+        return self.side_axis in view.orientation.flips
+
     def graph_obstacle(self) -> str | None:
         """What keeps this output from being exported."""
         return "a Python function as merge_mode" if callable(self.merge_mode) else None
@@ -180,13 +217,13 @@ class Output:
         raise NotImplementedError(f"{type(self).__name__} must define bind.")
 
 
-def _checked_pairs(flip_pairs: Pairs | None) -> tuple[tuple[int, int], ...] | None:
-    given = [] if flip_pairs is None else checks.listed("flip_pairs", flip_pairs)
+def _checked_pairs(flip_pairs: Pairs) -> tuple[tuple[int, int], ...]:
+    given = checks.listed("flip_pairs", flip_pairs)
     pairs = [checks.listed("Each of flip_pairs", pair) for pair in given]
     indices = [checks.whole("flip_pairs", index, low=0) for pair in pairs for index in pair]
     if any(len(pair) != 2 for pair in pairs) or len(set(indices)) != len(indices):
         raise ValueError(f"flip_pairs must be pairs in which no index repeats, not {pairs}.")
-    return tuple(zip(indices[::2], indices[1::2])) or None
+    return tuple(zip(indices[::2], indices[1::2]))
 
 
 Kind = TypeVar("Kind", bound=Output, covariant=True)
@@ -265,7 +302,7 @@ class Bound(Generic[Kind]):
         count = highest + 1 if ids else x.shape[self.axis]
         if highest >= count:
             raise ValueError(f"flip_pairs holds index {highest}, but the output has only {count}.")
-        if not view.reflects:
+        if not self.kind.swaps_sides(view):
             return x
         if ids:
             moves = (

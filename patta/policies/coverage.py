@@ -11,6 +11,7 @@ import threading
 import weakref
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from .. import arrays
@@ -22,32 +23,45 @@ _SMALLEST_SIDE = 8  # Of a resized map. Smaller arrays are more likely labels or
 
 
 @dataclass
-class _Gap:
+class Gap:
     """What one view did not see."""
 
     view_name: str
     seen: Array  # `[1, 1, *sides]` of booleans.
     awaited_in: int | None  # The thread that undid it, until it is merged or another loop starts.
 
-    def shows_in(self, x: np.ndarray) -> bool:
-        """Whether a map whose sides come last holds fill here."""
+    def shows_in(self, x: np.ndarray, is_in_loop: bool) -> bool:
+        """Whether a map whose sides come last holds fill here.
+
+        `is_in_loop` says that the map goes to a Merger which was there when the view was undone.
+        """
         seen = arrays.to_numpy(self.seen)
         sides = x.shape[2 - seen.ndim :]
         is_resized = sides != seen.shape[2:]
         if is_resized and min(sides) < _SMALLEST_SIDE:
             return False
         shares = fit(seen.astype("float32"), sides)[0, 0]
-        unseen, others = _sample(x, shares == 0), _sample(x, shares == 1)
+        unseen = _sample(x, shares == 0)
         if not unseen.size:
             return False
         fill = np.sort(unseen)[:, unseen.shape[1] // 2, None]
-        unseen_fill, other_fill = (
-            np.isclose(cells, fill, atol=0, equal_nan=True).all(0) for cells in (unseen, others)
-        )
-        # Class ids can be as flat as fill. That alone only counts while the mask is still awaited.
-        is_awaited = self.awaited_in == threading.get_ident() and not is_resized
-        stands_out = unseen_fill.size > 1 and other_fill.sum() < other_fill.size / 100
-        return unseen_fill.mean() > 0.9 and (is_awaited or stands_out)
+
+        def share_of_fill(where: np.ndarray) -> float:
+            is_fill = np.isclose(_sample(x, where), fill, atol=0, equal_nan=True).all(0)
+            return is_fill.mean() if is_fill.size else 1
+
+        if share_of_fill(shares == 0) <= 0.9:
+            return False
+        if unseen.shape[1] > 1 and share_of_fill(shares == 1) < 0.01:
+            return True
+        # Class ids can be as flat as fill, so they only count while the mask is still awaited.
+        if is_resized or self.awaited_in != threading.get_ident():
+            return False
+        if is_in_loop:
+            return bool((x != x.flat[0]).any())
+        # A later Merger may be for other masks, whose background goes on past the gap's edge.
+        rim = cv2.dilate((shares == 0).astype("uint8"), np.ones((3, 3), "uint8")) & (shares == 1)
+        return share_of_fill(rim > 0) < 0.9
 
 
 def _sample(x: np.ndarray, where: np.ndarray) -> np.ndarray:
@@ -66,7 +80,7 @@ class Coverages:
 
     def __init__(self) -> None:
         self._by_id: dict[int, Array] = {}  # Paddle 2's tensors take no attributes.
-        self._gap: _Gap | None = None
+        self.last_gap: Gap | None = None
 
     def attach(self, output: Array, coverage: Array) -> Array:
         """`coverage` is None for an output that is whole."""
@@ -80,20 +94,21 @@ class Coverages:
 
     def note_gap(self, view_name: str, seen: Array) -> None:
         if not arrays.tracing() and not seen.all():
-            self._gap = _Gap(view_name, seen, threading.get_ident())
+            self.last_gap = Gap(view_name, seen, threading.get_ident())
 
     def stop_waiting(self) -> None:
-        if self._gap:
-            self._gap.awaited_in = None
+        if self.last_gap:
+            self.last_gap.awaited_in = None
 
-    def of(self, output: Array) -> Array:
-        """Its coverage, or None if it is whole."""
+    def of(self, output: Array, earlier: Gap | None) -> Array:
+        """Its coverage, or None if it is whole. `earlier` was the last gap as the Merger began."""
         if id(output) in self._by_id:
             return self._by_id[id(output)]
-        gap = self._gap
+        gap = self.last_gap
         if gap and not arrays.tracing() and output.ndim >= gap.seen.ndim - 2:
             x = arrays.to_numpy(output)
-            if x.size and (gap.shows_in(x) or gap.shows_in(np.moveaxis(x, -1, 0))):
+            layouts = (x, np.moveaxis(x, -1, 0))
+            if x.size and any(gap.shows_in(one, gap is not earlier) for one in layouts):
                 raise ValueError(
                     f"This output holds fill where {gap.view_name} did not see the image, and no "
                     "longer says so, as it was copied or changed after it was undone. Change the "

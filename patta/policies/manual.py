@@ -72,6 +72,7 @@ class Transformer:
             route, canvas = self._place(kind.channels_first(arrays.borrow(output)), size)
         else:
             route, canvas = self._find_route(size, guess=not kind.needs_size), None
+        kind.check_sides([self.view], len(route.trail[0]))
         bound = kind.bind(Context(route.trail[0], canvas=canvas))
         x = bound.read(Answer(output))
         undone, seen = bound.undo(x, route)
@@ -157,6 +158,7 @@ class Merger:
         self.weights = None if weights is None else check_weights(weights, [type])
         self._merge = Merge(type, Classes())
         self._count = 0
+        self._earlier_gap = COVERAGES.last_gap
 
     def append(self, x: Array, *, coverage: Array = None) -> None:
         """`x` gets no vote where `coverage` is 0, and a vote everywhere if that is True.
@@ -168,7 +170,7 @@ class Merger:
                 f"The Merger has {len(self.weights)} weights, but got one more output."
             )
         value, seen = arrays.borrow(x, "The output"), None
-        coverage = COVERAGES.of(x) if coverage is None else coverage
+        coverage = COVERAGES.of(x, self._earlier_gap) if coverage is None else coverage
         if self.type == "vote":
             self._merge.classes.activate(value)  # A single channel is a yes or no.
         if coverage is not None and coverage is not True:

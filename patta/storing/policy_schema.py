@@ -39,6 +39,7 @@ class Output(Part):
     merge_mode: Optional[str] = None
     activation: Activation = None
     flip_pairs: Optional[list[list[int]]] = None
+    side_axis: Optional[int] = None
     shift: Union[bool, float, None] = None
     multi_label: Optional[bool] = None
     threshold: Union[float, list[float], None] = None

@@ -157,6 +157,9 @@ class _Filter(_Photometric):
         sides = kernel_sides(value)
         return sides[0] if np.ndim(value) == 0 or sides == (1, 1) else sides
 
+    def step(self, value: KernelSize) -> Adjust:
+        return replace(super().step(value), blends=True)
+
 
 class AverageBlur(_Filter):
     """Blur with a box of each size: an odd number or (width, height)."""

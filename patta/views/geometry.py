@@ -126,6 +126,7 @@ class Rescale(Step):
     interpolation: str = "nearest"
     align_corners: bool = False
     original_size: tuple[int, ...] | None = None
+    blends = True
     linear = True
 
     def output_size(self, size: Size) -> Size:
@@ -281,6 +282,7 @@ class Warp(Step):
     offset: tuple[float, float] = (0, 0)  # Down and right: pixels, or fractions if below 1.
     fill: float = 0
     hides = True
+    blends = True
     linear = True
 
     @property

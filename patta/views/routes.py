@@ -13,10 +13,21 @@ from .. import arrays
 from ..arrays import Array, sizes
 from ..arrays.compat import paddle
 from ..arrays.sizes import Size
-from .geometry import Orient, fit
+from .geometry import Orient, Warp, fit
 from .steps import Frames, Opaque, Points, Step
 
 WHOLLY_SEEN = 0.99999  # A cell that is blended with fill or filler counts as unseen.
+
+
+def _is_whole(seen: Array) -> Array:
+    """A bicubic resize or a sharpening takes ones above 1 where they meet zeros."""
+    return arrays.library(seen).abs(seen - 1) < 1 - WHOLLY_SEEN
+
+
+def _ones(size: Size, like: Array) -> Array:
+    if arrays.tracing():
+        return paddle.ones([1, 1, *sizes.for_paddle(size)], "float32")
+    return arrays.beside(np.ones((1, 1, *size), "float32"), like)
 
 
 class Undone(NamedTuple):
@@ -53,6 +64,18 @@ class View:
     @cached_property
     def reflects(self) -> bool:
         return sum(step.reflects for step in self.steps) % 2 == 1
+
+    @cached_property
+    def orientation(self) -> Orient:
+        """All its flips and turns in one, with each rotation taken to the nearest quarter turn."""
+        whole = Orient()
+        for step in self.steps:
+            if isinstance(step, Orient):
+                whole = whole.then(step)
+            elif isinstance(step, Warp):
+                for _ in range(round(step.degrees / 90) % 4):
+                    whole = whole.then(Orient((-3, -1, -2), (-2,)))
+        return whole
 
     @cached_property
     def hides(self) -> bool:
@@ -134,12 +157,12 @@ class Route:
         legs, targets = self.legs, [canvas]
         for step, frames in legs[:-1]:
             targets.append(step.cells_after(targets[-1], frames))
-        seen = None
+        seen = self._clean_cells(x)
         for (step, frames), cells in zip(legs[::-1], targets[::-1]):
             if seen is None and step.hides:
                 seen = arrays.library(x).ones_like(x[:1, :1], dtype="float32")
             if seen is not None:
-                seen = step.undo_seen(seen, frames, cells)
+                seen = _is_whole(step.undo_seen(seen, frames, cells)).astype("float32")
             x = step.undo_dense(x, frames, cells)
         # A model whose stride differs by axis gives a turned image a map of another size.
         is_off = not arrays.tracing() and tuple(x.shape[2:]) != canvas
@@ -147,13 +170,22 @@ class Route:
             x, seen = fit(x, canvas), None if seen is None else fit(seen, canvas)
         return Undone(x, None if seen is None else seen > WHOLLY_SEEN)
 
+    def _clean_cells(self, x: Array) -> Array:
+        """Ones on the cells of a map that no later step blended with a warp's fill, if any did."""
+        steps = self.view.steps
+        first = next((at for at, step in enumerate(steps) if isinstance(step, Warp)), len(steps))
+        later = steps[first + 1 :]
+        is_unknown = any(isinstance(step, Opaque) and step.moves for step in later)
+        if is_unknown or not any(step.blends for step in later):
+            return None
+        clean = _ones(self.trail[first], like=x)
+        for step in steps[first:]:
+            clean = _is_whole(step.spread_fill(clean)).astype("float32")
+        return _is_whole(fit(clean, sizes.size_of(x, 2))).astype("float32")
+
     def coverage(self, cells: Size, canvas: Size, like: Array) -> Array:
         """`[1, 1, *canvas]`, with ones where a map of `cells` has a vote and zeros elsewhere."""
-        if arrays.tracing():
-            ones = paddle.ones([1, 1, *sizes.for_paddle(cells)], "float32")
-        else:
-            ones = arrays.beside(np.ones((1, 1, *cells), "float32"), like)
-        back, seen = self.undo_dense(ones, canvas)
+        back, seen = self.undo_dense(_ones(cells, like), canvas)
         return back * 0 + 1 if seen is None else seen.astype("float32")
 
     def undo_points(self, points: Points) -> Points:

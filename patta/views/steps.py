@@ -27,6 +27,7 @@ class Step:
     moves = True  # Whether there is anything to undo on a map or on points.
     reflects = False  # Whether left and right change places.
     hides = False  # Whether part of the image may leave the view.
+    blends = False  # Whether a pixel may be made from its neighbours.
     linear = False  # Whether it turns or stretches distances, alike everywhere.
 
     @property
@@ -47,6 +48,10 @@ class Step:
     def apply_aligned(self, x: Array) -> Array:
         """Apply to an extra input that must stay aligned with the image."""
         return self.apply(x)
+
+    def spread_fill(self, clean: Array) -> Array:
+        """Apply to a map of ones and zeros. What then differs from 1 holds some fill."""
+        return self.apply_aligned(clean)
 
     def cells_after(self, cells: Size, frames: Frames) -> Size:
         """The size of a model's map after the step, from its size before."""
@@ -80,6 +85,7 @@ class Adjust(Step):
     mean: tuple[float, ...] = (0,)
     std: tuple[float, ...] = (1,)
     reads_whole_image: bool = False  # Whether a tile alone would be changed in another way.
+    blends: bool = False
     moves = False
 
     @property
@@ -93,6 +99,9 @@ class Adjust(Step):
 
     def apply_aligned(self, x: Array) -> Array:
         return x
+
+    def spread_fill(self, clean: Array) -> Array:
+        return self.function(clean, *self.arguments) if self.blends else clean
 
 
 @arithmetic
