@@ -1,6 +1,8 @@
 """Image files as people keep them."""
 
 import io
+import struct
+import zlib
 
 import cv2
 import numpy as np
@@ -8,8 +10,9 @@ import pytest
 import tifffile
 from cli_support import photo, write
 from PIL import Image, ImageCms
-from support import close
+from support import close, identity
 
+import patta as tta
 from patta.pipeline.images import PictureForm, encode_like, form_of, read_image, read_mask
 
 MANY = 10**8
@@ -128,9 +131,9 @@ def test_a_tiff_gives_every_band_and_bit_or_an_error(
     tifffile.imwrite(tmp_path / "a.tif", stored.astype(dtype), planarconfig=planes, **form)
     has_alpha = form.get("extrasamples") == ["unassalpha"]
     is_rgb = form["photometric"] == "rgb" and bands == 3 + has_alpha and dtype != "float32"
-    if is_rgb and (not is_deep or (planes, channels) == ("contig", 3)):
+    if is_rgb and (not is_deep or planes == "contig"):
         found = read_image(tmp_path / "a.tif", MANY, channels) * (257 if is_deep else 1)
-        close(found, pixels[..., :channels], atol=1e-3)
+        close(found[..., :bands], pixels[..., :channels], atol=1e-3)
     else:
         with pytest.raises(ValueError, match=r"bands|16 bits"):
             read_image(tmp_path / "a.tif", MANY, channels)
@@ -166,3 +169,26 @@ def test_masks_are_class_ids(tmp_path):
     write(tmp_path / "colours.png", palette.convert("RGB"))
     with pytest.raises(ValueError, match="holds colours"):
         read_mask(tmp_path / "colours.png", MANY)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("a.MP4", "a video.*ffmpeg"),
+        ("a.nii.gz", "NIfTI.*nibabel"),
+        ("a.vrt", "VRT.*gdal_translate"),
+    ],
+)
+def test_what_is_no_image_is_named(tmp_path, name, message):
+    (tmp_path / name).write_bytes(bytes(400))
+    with pytest.raises(ValueError, match=message):
+        tta.Pipeline(identity, "none", task="segment", mean=0, std=1)(tmp_path / name)
+
+
+def test_deep_colours_are_turned_upright(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 2**16, (5, 7, 3), "uint16")
+    content = cv2.imencode(".png", pixels[..., ::-1])[1].tobytes()
+    chunk = b"eXIf" + TURNED.tobytes()[6:]
+    chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    (tmp_path / "a.png").write_bytes(content[:33] + chunk + content[33:])
+    close(read_image(tmp_path / "a.png", MANY) * 257, np.rot90(pixels, -1))

@@ -11,6 +11,7 @@ import numpy as np
 import paddle
 import pytest
 import rasterio
+import shapely.geometry
 import tifffile
 from cli_support import PLAIN, RedBox, patta, table, write
 from paddle import nn
@@ -24,6 +25,7 @@ from patta.pipeline import rasters
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 PLACE = {"crs": "EPSG:32633", "transform": Affine(10, 0, 500_000, 0, -10, 4_000_000)}
+DEGREE = np.radians(6378137)  # Metres, at the equator.
 SEGMENT = {"task": "segment", "mean": 0, "std": 1}
 FLAGS = ["--task", "segment", *PLAIN, "--tta", "hflip"]
 
@@ -40,11 +42,14 @@ def bands(count=6, height=40, width=50, dtype="uint16", seed=0):
     return np.random.default_rng(seed).integers(1, top, (count, height, width)).astype(dtype)
 
 
-def geotiff(path, planes, **profile):
+def geotiff(path, planes, driver="GTiff", **profile):
+    """Its 16-bit numbers declare 14 bits, unless `nbits` says otherwise."""
+    if planes.dtype == "uint16":
+        profile = {"nbits": 14, **profile}
     Path(path).parent.mkdir(exist_ok=True)
     count, height, width = planes.shape
     with rasterio.open(
-        path, "w", "GTiff", width, height, count, dtype=planes.dtype, **{**PLACE, **profile}
+        path, "w", driver, width, height, count, dtype=planes.dtype, **{**PLACE, **profile}
     ) as file:
         file.write(planes)
     return path
@@ -83,7 +88,13 @@ def test_every_band_and_bit_is_read(dtype, planes, tile):
 
 def test_the_range_is_stated_or_asked_for():
     pipeline, x = tta.Pipeline(identity, "none", **SEGMENT), bands(3)
-    close(pipeline(geotiff("a.tif", x)).scores, x / 65535)
+    tifffile.imwrite("picture.tif", x.transpose(1, 2, 0))
+    close(pipeline("picture.tif").scores, x / 65535)
+    close(tta.Pipeline(identity, "none", **SEGMENT, tile=32)("picture.tif").scores, x / 65535)
+    close(pipeline(x.transpose(1, 2, 0)).scores, x / 65535)
+    for image in (geotiff("a.tif", x, nbits=16), bands(4).T, bands(6).T):
+        with pytest.raises(ValueError, match=r"uint16 have no known range.*--max-value"):
+            pipeline(image)
     close(pipeline(geotiff("a.tif", x // 8, nbits=11)).scores, x // 8 / 2047)
     for dtype in ("float32", "int16", "uint32"):
         for image in (geotiff("a.tif", x.astype(dtype)), x.T.astype(dtype)):
@@ -126,6 +137,9 @@ def test_a_fourth_band_is_data_if_the_model_takes_it_and_else_alpha():
     )
     found = tta.Pipeline(identity, "none", task="segment", mean=[0] * 3, std=1)("a.tif").value
     close(found, np.where(x[3], x[:3].argmax(0), 255))
+    with pytest.raises(ValueError, match=r"alpha.*--bands.*\[1, 2, 3\] or \[1, 2, 3, 4\]"):
+        tta.Pipeline(net(4), "none", **SEGMENT)("a.tif")
+    close(tta.Pipeline(identity, "none", **SEGMENT, bands=[1, 2, 3, 4])("a.tif").scores, x / 255)
 
 
 def test_many_bands_may_come_last():
@@ -249,29 +263,135 @@ def test_a_magnified_scene_covers_the_same_ground():
     model = nn.Upsample(scale_factor=2)
     pipeline = tta.Pipeline(model, "hflip", task="restore", mean=0, std=1, tile=64)
     pipeline(geotiff("a.tif", x, nodata=0)).save("large.tif")
-    close(read("large.tif"), np.where(x, x / 65535, np.nan).repeat(2, 1).repeat(2, 2))
+    close(read("large.tif"), np.where(x, x / 16383, np.nan).repeat(2, 1).repeat(2, 2))
     with rasterio.open("a.tif") as before, rasterio.open("large.tif") as after:
         assert before.bounds == after.bounds
 
 
-def test_only_the_tiff_itself_is_read():
-    pipeline, x = tta.Pipeline(identity, "none", **SEGMENT, tile=16), bands(1)
+def test_a_name_is_only_a_name():
     os.rename(geotiff("a.tif", bands()), name := "zip:a #1?!é.tif")
-    geotiff(f"./{name[4:6]}.msk", 0 * x.astype("uint8"))
-    os.rename("a .msk", f"{name}.msk")
-    Path(f"{name}.aux.xml").write_text("<PAMDataset><SRS>EPSG:4326</SRS></PAMDataset>")
-    pipeline(name).save("mask.tif")
-    with rasterio.open("mask.tif") as file:
-        assert file.crs == PLACE["crs"]
-        close(file.read(1), bands().argmax(0))
-    Path("v.tif").write_text(
-        '<VRTDataset rasterXSize="50" rasterYSize="40"><VRTRasterBand dataType="Byte" band="1">'
-        "<SimpleSource><SourceFilename>mask.tif</SourceFilename></SimpleSource>"
-        "</VRTRasterBand></VRTDataset>"
+    close(tta.Pipeline(identity, "none", **SEGMENT, tile=32)(name).value, bands().argmax(0))
+
+
+LOSSLESS = {"driver": "JP2OpenJPEG", "quality": 100, "reversible": True}
+
+
+def assert_as_in_gdal(path, pipeline):
+    """The mask has the place, the gaps and the classes of what GDAL reads with its side files."""
+    pipeline(path).save("mask.tif")
+    with rasterio.open(path) as scene, rasterio.open("mask.tif") as mask:
+        assert (mask.crs, mask.transform) == (scene.crs, scene.transform)
+        expected = np.where(scene.read_masks().all(0), scene.read().argmax(0), 255)
+        assert np.array_equal(mask.read(1), expected)
+    return expected
+
+
+@pytest.mark.parametrize("tile", [None, 32])
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [
+        ("a.tif", {"profile": "baseline"}),
+        ("a.png", {"driver": "PNG"}),
+        ("a.jp2", {**LOSSLESS, "geojp2": False, "gmljp2": False}),
+    ],
+)
+def test_a_place_and_no_data_in_an_aux_file(path, options, tile):
+    x = bands(3, dtype="uint8")
+    x[:, :7] = 222
+    geotiff(path, x, **options)
+    Path(f"{path}.aux.xml").write_text(
+        f"<PAMDataset><SRS>{rasterio.CRS.from_epsg(32634).wkt}</SRS>"
+        "<GeoTransform>5e5, 2, 0, 4e6, 0, -2</GeoTransform>"
+        + "".join(
+            f'<PAMRasterBand band="{n}"><NoDataValue>222</NoDataValue></PAMRasterBand>'
+            for n in (1, 2, 3)
+        )
+        + "</PAMDataset>"
     )
-    for opener in (pipeline, rasters.Raster.open):
-        with pytest.raises(ValueError, match="damaged"):
-            opener("v.tif")
+    pipeline = tta.Pipeline(identity, "none", **SEGMENT, tile=tile)
+    assert (assert_as_in_gdal(path, pipeline)[:7] == 255).all()
+    with rasterio.open("mask.tif") as mask:
+        assert (mask.crs, mask.res) == ("EPSG:32634", (2, 2))
+
+
+def test_no_data_in_a_mask_file():
+    geotiff("a.tif", x := bands())
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open("a.tif", "r+") as file:
+        file.write_mask(x[0] > 3000)
+    assert Path("a.tif.msk").exists()
+    pipeline = tta.Pipeline(identity, "none", **SEGMENT, tile=32)
+    assert (assert_as_in_gdal("a.tif", pipeline) == 255).any()
+
+
+def test_statistics_beside_a_picture_leave_it_a_picture():
+    write("a.png", bands(3, dtype="uint8").transpose(1, 2, 0))
+    Path("a.png.aux.xml").write_text('<PAMDataset><PAMRasterBand band="1"/></PAMDataset>')
+    tta.Pipeline(identity, "none", **SEGMENT).save("a.png", "out")
+    assert os.listdir("out/masks") == ["a.png"]
+
+
+VRT = (
+    '<VRTDataset rasterXSize="50" rasterYSize="40"><VRTRasterBand dataType="Byte" band="1">'
+    '<SimpleSource><SourceFilename relativeToVRT="1">other.tif</SourceFilename></SimpleSource>'
+    "</VRTRasterBand></VRTDataset>"
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.tif", VRT, "damaged"),
+        ("a.tif.msk", VRT, r"a\.tif\.msk is damaged"),
+        ("a.tif.aux.xml", "<PAMDataset><SRS>crs.wkt</SRS></PAMDataset>", r"aux\.xml is not read"),
+        ("a.tif.aux.xml", "<PAMDataset><GCPList/></PAMDataset>", "control points.*gdal_translate"),
+        ("a.tif.aux.xml", "<PAMDataset>", r"aux\.xml is damaged"),
+    ],
+)
+def test_no_file_leads_to_another(name, content, message):
+    geotiff("a.tif", bands())
+    geotiff("other.tif", bands(1, dtype="uint8"))
+    Path("crs.wkt").write_text(rasterio.CRS.from_epsg(4326).wkt)
+    Path(name).write_text(content)
+    with pytest.raises(ValueError, match=message):
+        tta.Pipeline(identity, "none", **SEGMENT)("a.tif")
+
+
+@pytest.mark.parametrize("tile", [None, 32])
+@pytest.mark.parametrize("boxes", [{"gmljp2": False}, {"geojp2": False}])
+def test_a_jpeg_2000_with_a_place_is_a_scene(boxes, tile):
+    geotiff("a.jp2", bands(3, dtype="uint8"), **LOSSLESS, **boxes)
+    assert not Path("a.jp2.aux.xml").exists()
+    assert_as_in_gdal("a.jp2", tta.Pipeline(identity, "none", **SEGMENT, tile=tile))
+
+
+def test_a_jpeg_2000_of_15_bits_keeps_its_numbers():
+    geotiff("a.jp2", x := bands(1), **LOSSLESS, nbits=15, crs=None, transform=None)
+    options = {"task": "depth", "mean": 0, "std": 1}
+    close(tta.Pipeline(identity, "none", **options, max_value=1e4)("a.jp2").value, x[0] / 1e4)
+    close(tta.Pipeline(identity, "none", **options)("a.jp2").value, x[0] / 32767)
+
+
+def test_a_plain_jpeg_2000_is_a_picture_and_a_cut_one_is_damaged():
+    pipeline, x = tta.Pipeline(identity, "none", **SEGMENT), bands(3, 100, 100, "uint8")
+    write("a.jp2", x.transpose(1, 2, 0))
+    pipeline.save("a.jp2", "out")
+    assert os.listdir("out/masks") == ["a.png"]
+    whole = Path(geotiff("b.jp2", x, **LOSSLESS, blockxsize=32, blockysize=32)).read_bytes()
+    Path("b.jp2").write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(ValueError, match="damaged"):
+        pipeline("b.jp2")
+
+
+@pytest.mark.parametrize(
+    ("tag", "stored"),
+    [("-3.40282e+38", np.finfo("f4").min), ("-3.4e38", np.finfo("f4").min), ("-9999.9", -9999.901)],
+)
+def test_a_rounded_no_data_value(tag, stored):
+    x = bands(2, dtype="float32")
+    x[:, :5], x[0, 9] = stored, -9999
+    tifffile.imwrite("a.tif", x, planarconfig="separate", extratags=[(42113, "s", 0, tag)])
+    pipeline = tta.Pipeline(identity, "none", **SEGMENT, max_value=1)
+    assert np.sum(assert_as_in_gdal("a.tif", pipeline) == 255) == 5 * 50
 
 
 def test_without_the_extra(monkeypatch):
@@ -299,18 +419,20 @@ def test_what_cannot_be_saved_leaves_files_alone():
     close(read("a.tif"), bands())
 
 
-def test_a_full_disk_leaves_no_file():
+@pytest.mark.parametrize("room", [0, 100, 300, 5000, 100_000])
+def test_a_full_disk_is_named_and_leaves_no_file(room):
     resource = pytest.importorskip("resource")
-    result = tta.Pipeline(identity, "none", **SEGMENT, tile=64)(
-        geotiff("a.tif", bands(6, 200, 200))
+    result = tta.Pipeline(identity, "none", **SEGMENT, tile=128)(
+        geotiff("a.tif", bands(6, 300, 50))
     )
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
-        with pytest.raises(OSError):  # noqa: PT011
-            result.save("mask.tif")
+        with pytest.raises(OSError, match=r"File too large: '(mask|scores)\.tif'") as caught:
+            result.save("mask.tif", scores="scores.tif")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert room < 100_000 or caught.value.filename == "scores.tif"
     assert os.listdir() == ["a.tif"]
 
 
@@ -398,6 +520,35 @@ def test_boxes_as_geojson(tiles):
         pipeline(geotiff("b.tif", x, crs=None)).save("b.geojson")
 
 
+@pytest.mark.parametrize(
+    ("crs", "west", "pixel", "longitudes"),
+    [
+        ("EPSG:4326", 200, 0.1, [(-160, -159)]),
+        ("EPSG:4326", 179.5, 0.1, [(179.5, 180), (-180, -179.5)]),
+        ("EPSG:4326", 179, 0.1, [(179, 180)]),
+        ("EPSG:4326", 180, 0.1, [(-180, -179)]),
+        ("EPSG:4326", -100, 20, [(-100, 100)]),
+        (
+            "EPSG:3832",
+            29.5 * DEGREE,
+            0.1 * DEGREE,
+            [(179.5, 180), (-180, -179.5)],
+        ),  # From 150 east.
+    ],
+)
+def test_longitudes_are_as_in_rfc_7946(crs, west, pixel, longitudes):
+    geotiff("a.tif", bands(3, dtype="uint8"), crs=crs, transform=Affine(pixel, 0, west, 0, -1, 9))
+
+    def detector(x):
+        return np.array([[[0, 0.9, 0, 0, 10, 5]]], "float32")
+
+    tta.Pipeline(detector, "none", task="detect", mean=0, std=1)("a.tif").save("a.geojson")
+    (feature,) = json.loads(Path("a.geojson").read_text())["features"]
+    parts = shapely.get_parts(shapely.geometry.shape(feature["geometry"]))
+    close([part.bounds[::2] for part in parts], longitudes)
+    assert all(part.exterior.is_ccw for part in parts)
+
+
 class Change(nn.Layer):
     def forward(self, before, after):
         return after - 2 * before
@@ -447,6 +598,16 @@ def test_dates_that_do_not_line_up(other, message):
     geotiff("b.tif", **{"planes": bands(3), **other})
     with pytest.raises(ValueError, match=f"does not line up.*{message}"):
         tta.Pipeline(Change(), "hflip", **SEGMENT, tile=16)("a.tif", "b.tif")
+
+
+def test_a_proj_string_with_no_datum_lines_up():
+    x = bands(3)
+    geotiff("a.tif", x)
+    geotiff(
+        "labels/a.tif", x.argmax(0)[None].astype("uint8"), crs="+proj=utm +zone=33 +ellps=WGS84"
+    )
+    pipeline = tta.Pipeline(identity, "hflip", **SEGMENT)
+    assert tta.evaluate(pipeline, "a.tif", labels="labels").score == 1
 
 
 def test_a_new_second_date_is_run_again():

@@ -1,4 +1,4 @@
-"""Image files in and out."""
+"""Pictures in and out, and the .npy and .flo files that hold other maps."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Union
+from typing import NamedTuple, Union
 
 import cv2
 import numpy as np
@@ -26,10 +26,39 @@ SUFFIXES = (
 )  # fmt: skip
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # By the number of channels that a model takes.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "JPEG2000")
-
+# Files that are often taken for images, by their suffixes, and the way that works for each.
+_OTHER_FILES = {
+    (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv"): (
+        "a video. Save its frames, as with ffmpeg -i VIDEO frames/%06d.png, or give them to "
+        "Pipeline.map as arrays"
+    ),
+    (".nii", ".nii.gz"): (
+        "a NIfTI volume. Read it with nibabel, and give the array to a wrapper such as "
+        "SegmentationTTAWrapper"
+    ),
+    (".dcm",): "a DICOM file. Read it with pydicom, and give the array to a Pipeline",
+    (".vrt",): (
+        "a VRT, which may name other files and URLs. Make a GeoTIFF of it with gdal_translate"
+    ),
+    (".pdf",): "a PDF. Save its pages as images, as with pdftoppm -png",
+}
+_FLO_HEADER = struct.Struct("<4sii")  # A tag, the width and the height.
+_FLO_TAG = b"PIEH"
+_UNKNOWN_FLOW = 1e9
 
 Location = Union[str, os.PathLike]
 InMemory = Union[Image.Image, np.ndarray]
+
+
+def read_image(path: Location, max_pixels: int, channels: int = 3) -> np.ndarray:
+    """`[H, W, channels]` in 0..255, upright: floats if the file has 16 bits, so none is lost."""
+    with _opened(path, max_pixels) as image:
+        if len(image.getbands()) > 1 and _loses_bits(path, image):
+            raise ValueError("Colours of more than 8 bits are only read from PNG and TIFF files.")
+        if _has_16_bits(image) and len(image.getbands()) > 1:
+            return as_pixels(_deep_colours(path, image), channels)
+        ImageOps.exif_transpose(image, in_place=True)
+        return _converted(image, channels)
 
 
 @contextmanager
@@ -42,37 +71,30 @@ def _opened(path: Location, max_pixels: int) -> Iterator[ImageFile]:
                     f"It has {image.height} x {image.width} pixels, but {option('max_pixels')} is "
                     f"{max_pixels}."
                 )
-            bands = _tiff_tag(image, SAMPLESPERPIXEL)
-            if bands and bands > len(image.getbands()):
+            (bands,) = _tiff_tag(image, SAMPLESPERPIXEL) or (0,)
+            if bands > len(image.getbands()):
                 raise ValueError(f"It has {bands} bands, but only grey, colour and alpha are read.")
             # One long call to the decoder goes on while the model holds the GIL.
             image.decodermaxblock = max(min(os.path.getsize(path), 2**26), io.DEFAULT_BUFFER_SIZE)
             yield image
     except UnidentifiedImageError:
+        for suffixes, remedy in _OTHER_FILES.items():
+            if os.fspath(path).lower().endswith(suffixes):
+                raise ValueError(f"It is {remedy}.") from None
         raise ValueError(
             "It is damaged, not an image, or a TIFF whose bands or numbers cannot be read."
         ) from None
 
 
-def _tiff_tag(image: Image.Image, tag: int) -> Any:
-    return image.tag_v2.get(tag) if isinstance(image, TiffImageFile) else None
+def _tiff_tag(image: Image.Image, tag: int) -> list[int]:
+    """Its values, or none."""
+    return np.ravel(image.tag_v2.get(tag, ())).tolist() if isinstance(image, TiffImageFile) else []
 
 
-def read_image(path: Location, max_pixels: int, channels: int = 3) -> np.ndarray:
-    """`[H, W, channels]` in 0..255, upright: floats if the file has 16 bits, so none is lost."""
-    with _opened(path, max_pixels) as image:
-        if len(image.getbands()) > 1 and _loses_bits(path, image):
-            raise ValueError("Colours of more than 8 bits are only read from PNG and TIFF files.")
-        if _is_deep(image) and len(image.getbands()) > 1:
-            return as_pixels(_deep_colours(path, image, channels), channels)
-        ImageOps.exif_transpose(image, in_place=True)
-        return _converted(image, channels)
-
-
-def _is_deep(image: ImageFile) -> bool:
+def _has_16_bits(image: ImageFile) -> bool:
     """Whether a file that is not decoded yet has 16 bits."""
     is_deep_png = image.format == "PNG" and ";16" in str(image.tile)
-    is_deep_tiff = 16 in (_tiff_tag(image, BITSPERSAMPLE) or ())
+    is_deep_tiff = 16 in _tiff_tag(image, BITSPERSAMPLE)
     return is_deep_png or is_deep_tiff or image.mode.startswith("I;16")
 
 
@@ -84,15 +106,24 @@ def _loses_bits(path: Location, image: Image.Image) -> bool:
     return pixels is not None and pixels.itemsize > 1
 
 
-def _deep_colours(path: Location, image: Image.Image, channels: int) -> np.ndarray:
-    """Pillow keeps only the upper eight bits of a colour, so OpenCV decodes these."""
-    if channels > 3 or image.mode == "CMYK" or _tiff_tag(image, PLANAR_CONFIGURATION) == 2:
+def _deep_colours(path: Location, image: Image.Image) -> np.ndarray:
+    """Upright RGB or RGBA. Pillow keeps only a colour's upper eight bits, so OpenCV decodes it."""
+    if image.mode == "CMYK" or 2 in _tiff_tag(image, PLANAR_CONFIGURATION):
         raise ValueError("Colours of 16 bits are only read as RGB that is stored pixel by pixel.")
-    colours = cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE
-    pixels = cv2.imdecode(np.fromfile(path, "uint8"), colours | cv2.IMREAD_ANYDEPTH)
+    pixels = cv2.imdecode(np.fromfile(path, "uint8"), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("It is damaged.")
-    return np.atleast_3d(pixels)[..., ::-1]
+    planes = [Image.fromarray(x) for x in cv2.split(_swap_red_and_blue(pixels))]
+    if image.format == "PNG":  # OpenCV has turned a TIFF upright already.
+        for plane in planes:
+            plane.info["exif"] = image.getexif().tobytes()
+    return np.dstack([np.asarray(ImageOps.exif_transpose(plane)) for plane in planes])
+
+
+def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
+    """OpenCV puts blue first."""
+    planes = np.atleast_3d(pixels)
+    return planes if planes.shape[2] == 1 else planes[..., [2, 1, 0, 3][: planes.shape[2]]]
 
 
 def _converted(image: Image.Image, channels: int) -> np.ndarray:
@@ -113,9 +144,9 @@ def as_pixels(image: InMemory, channels: int) -> np.ndarray:
     if isinstance(image, Image.Image):
         return _converted(ImageOps.exif_transpose(image), channels)
     if not isinstance(image, np.ndarray):
+        hint = " cv2.imread gives None for a file that it cannot read." if image is None else ""
         raise TypeError(
-            f"It must be a path, a Pillow image or an array, not {type(image).__name__}."
-            + " cv2.imread gives None for a file that it cannot read." * (image is None)
+            f"It must be a path, a Pillow image or an array, not {type(image).__name__}.{hint}"
         )
     x = np.atleast_3d(image)
     if image.ndim not in (2, 3) or not x.size or x.shape[2] not in (*MODES, channels):
@@ -154,9 +185,7 @@ def read_mask(path: Location, max_pixels: int) -> np.ndarray:
 
 def encode(pixels: np.ndarray, suffix: str) -> bytes:
     """A file's content, from grey, RGB or RGBA pixels."""
-    planes = np.atleast_3d(pixels)
-    bgr = planes[..., [2, 1, 0, 3][: planes.shape[2]]] if planes.shape[2] > 1 else planes
-    done, content = cv2.imencode(suffix, bgr)
+    done, content = cv2.imencode(suffix, _swap_red_and_blue(pixels))
     if not done:
         raise ValueError(f"An image of shape {list(pixels.shape)} does not fit a {suffix} file.")
     return content.tobytes()
@@ -181,26 +210,17 @@ class PictureForm(NamedTuple):
 
 def form_of(path: Location, max_pixels: int) -> PictureForm:
     with _opened(path, max_pixels) as image:
-        bits = 16 if _is_deep(image) else 8
+        bits = 16 if _has_16_bits(image) else 8
         # Pillow opens a PNG of 16-bit grey and alpha as RGBA.
         is_grey = Image.getmodebase(image.mode) == "L" or "LA;16" in str(image.tile)
         # A profile of inks does not describe the RGB that is read from them.
         profile = image.info.get("icc_profile") if image.mode not in ("CMYK", "LAB") else None
-        return PictureForm(bits, is_grey, _alpha(path, image, bits), profile)
-
-
-def _alpha(path: Location, image: ImageFile, bits: int) -> np.ndarray | None:
-    if bits == 8 and image.has_transparency_data:
-        return np.asarray(ImageOps.exif_transpose(image).convert("RGBA"), "float32")[..., 3]
-    if "A" not in image.getbands():
-        return None
-    pixels = cv2.imdecode(np.fromfile(path, "uint8"), cv2.IMREAD_UNCHANGED)
-    if pixels is None:
-        raise ValueError("It is damaged.")
-    plane = Image.fromarray(pixels[..., -1].astype("float32") / 257)
-    if image.format == "PNG":  # OpenCV has turned a TIFF upright already.
-        plane.info["exif"] = image.getexif().tobytes()
-    return np.asarray(ImageOps.exif_transpose(plane))
+        alpha = None
+        if bits == 16 and "A" in image.getbands():
+            alpha = _deep_colours(path, image)[..., 3].astype("float32") / 257
+        elif bits == 8 and image.has_transparency_data:
+            alpha = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"), "float32")[..., 3]
+        return PictureForm(bits, is_grey, alpha, profile)
 
 
 def encode_like(pixels: np.ndarray, form: PictureForm) -> bytes:
@@ -233,11 +253,6 @@ def _png(pixels: np.ndarray, icc_profile: bytes | None) -> bytes:
     chunks += [b"IDAT" + zlib.compress(filtered.tobytes(), 3), b"IEND"]
     framed = (struct.pack(">I", len(x) - 4) + x + struct.pack(">I", zlib.crc32(x)) for x in chunks)
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
-
-
-_FLO_HEADER = struct.Struct("<4sii")  # A tag, the width and the height.
-_FLO_TAG = b"PIEH"
-_UNKNOWN_FLOW = 1e9
 
 
 def as_npy(x: np.ndarray) -> bytes:

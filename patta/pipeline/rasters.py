@@ -1,9 +1,13 @@
-"""Reads TIFFs of any bands and numbers by window, with their place on the map."""
+"""Reads a scene's file by window through GDAL: any bands and numbers, and their place on the map.
+
+`inspect` tells scenes from pictures without GDAL, which is an optional dependency.
+"""
 
 from __future__ import annotations
 
 import logging
 import os
+import re
 import struct
 import threading
 import warnings
@@ -13,9 +17,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
+from PIL import ExifTags
 from PIL import TiffImagePlugin as tags
 
 from ..arrays.sizes import Size
@@ -24,13 +30,27 @@ if TYPE_CHECKING:
     from affine import Affine
     from rasterio.control import GroundControlPoint
     from rasterio.crs import CRS
+    from rasterio.io import DatasetReader
     from rasterio.rpc import RPC
 
-_TOLERANCE = 0.01  # In pixels: more than rounding, and less than any shift that matters.
+Box = tuple[tuple[int, int], tuple[int, int]]  # The first and the end of some rows, and of columns.
+
+# GDAL's driver for a file, by its first bytes. None of these formats can name another file.
+_DRIVERS = {
+    **dict.fromkeys([b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"], "GTiff"),
+    **dict.fromkeys([b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"], "JP2OpenJPEG"),
+    b"\x89PNG": "PNG",
+    b"\xff\xd8\xff": "JPEG",
+}
+# The pixel's scale, tie points, a matrix, the keys of a CRS, GDAL's no-data value, and RPCs.
+_GEO_TAGS = (33550, 33922, 34264, 34735, 42113, 50844)
+_GEOJP2 = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")  # The UUID of a JPEG 2000's place.
+_INVERTED, _GREY, _RGB, _YCBCR = 0, 1, 2, 6  # A TIFF's photometric interpretations.
+_MAX_SHIFT = 0.01  # In pixels: more than rounding, and less than any shift that matters.
 
 
 class Place(NamedTuple):
-    """The names are rasterio's. A plain TIFF has none of these."""
+    """Where a raster lies on the map, in rasterio's names. A plain TIFF has none of these."""
 
     crs: CRS | None = None
     transform: Affine | None = None
@@ -51,13 +71,14 @@ class Place(NamedTuple):
         """Why two rasters of this size do not line up, if they do not."""
         if any(self) != any(other):
             return "only one of them has a place on the map"
-        if self.crs != other.crs:
+        # A PROJ string with no datum equals no EPSG code, but PROJ knows which one it stands for.
+        if self.crs != other.crs and str(self.crs) != str(other.crs):
             return f"their CRS are {self.crs} and {other.crs}"
         if self.transform and other.transform:
             corners = np.array([[0, size[1], 0, size[1]], [0, 0, size[0], size[0]], [1] * 4])
             moved = np.linalg.solve(_matrix(self.transform), _matrix(other.transform) @ corners)
             shift = np.abs(moved - corners).max()
-            return f"they lie up to {shift:.3g} pixels apart" if shift > _TOLERANCE else None
+            return f"they lie up to {shift:.3g} pixels apart" if shift > _MAX_SHIFT else None
         points = [[(p.row, p.col, p.x, p.y) for p in x.gcps or ()] for x in (self, other)]
         if self.transform or other.transform or points[0] != points[1] or self.rpcs != other.rpcs:
             return "their control points differ"
@@ -68,60 +89,113 @@ def _matrix(transform: Affine) -> np.ndarray:
     return np.reshape(tuple(transform), (3, 3))
 
 
-# The pixel's scale, tie points, a matrix, the keys of a CRS, GDAL's no-data value, and RPCs.
-_GEO_TAGS = (33550, 33922, 34264, 34735, 42113, 50844)
-_GREY, _RGB, _YCBCR = 1, 2, 6
-
-
-class Tiff(NamedTuple):
+class Header(NamedTuple):
     is_picture: bool  # Whether it is grey or colour, of 8 or 16 bits, and has no place on a map.
     is_plain: bool = False  # Whether it is a picture that needs no turn and no change of colours.
     bands: int = 0
 
 
-def world_file(path: str) -> Path | None:
-    """The text file beside a TIFF that gives it a place."""
-    files = (Path(path).with_suffix(suffix) for suffix in (".tfw", ".TFW", ".tifw"))
-    return next(filter(os.path.isfile, files), None)
-
-
-def inspect(path: str) -> Tiff | None:
-    """None for any other sort of file."""
-    with open(path, "rb") as stream:
-        header = stream.read(16)
-        if header[:4] not in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
+def inspect(path: str) -> Header | None:
+    """None for a file that is neither a TIFF nor a scene."""
+    driver = _driver_of(path)
+    if driver is None:
+        return None
+    if _world_file(path) or _mask_file(path) or _aux_facts(path):
+        return Header(is_picture=False)
+    try:
+        with open(path, "rb") as stream:
+            if driver == "GTiff":
+                return _tiff_header(stream)
+            if driver == "JP2OpenJPEG" and not _is_jpeg2000_picture(stream):
+                return Header(is_picture=False)
             return None
-        try:
-            found = tags.ImageFileDirectory_v2(header if header[2] == ord("+") else header[:8])
-            stream.seek(found.next)
-            found.load(stream)
-            return _described(found, path)  # Pillow may read a tag only when it is asked for.
-        except (SyntaxError, ValueError, OSError, struct.error):
-            return Tiff(is_picture=False)
+    except (SyntaxError, ValueError, OSError, struct.error):
+        return Header(is_picture=False)  # GDAL may know better, or will say what is wrong.
 
 
-def _described(found: tags.ImageFileDirectory_v2, path: str) -> Tiff:
-    colours = found.get(tags.PHOTOMETRIC_INTERPRETATION)
-    bands, bits = found.get(tags.SAMPLESPERPIXEL, 1), np.max(found.get(tags.BITSPERSAMPLE, 1))
-    has_alpha = found.get(tags.EXTRASAMPLES) in ((1,), (2,))
+def _driver_of(path: str) -> str | None:
+    with open(path, "rb") as stream:
+        start = stream.read(8)
+    return next((name for magic, name in _DRIVERS.items() if start.startswith(magic)), None)
+
+
+def _tiff_header(stream: BinaryIO) -> Header:
+    start = stream.read(16)
+    is_bigtiff = start[2:3] == b"+"
+    fields = tags.ImageFileDirectory_v2(start if is_bigtiff else start[:8])
+    stream.seek(fields.next)
+    fields.load(stream)
+    colours = fields.get(tags.PHOTOMETRIC_INTERPRETATION)
+    bands, bits = fields.get(tags.SAMPLESPERPIXEL, 1), np.max(fields.get(tags.BITSPERSAMPLE, 1))
+    colour_bands = bands - 1 if fields.get(tags.EXTRASAMPLES) in ((1,), (2,)) else bands
     if bits <= 8:
-        is_picture = bands - has_alpha == {0: 1, _GREY: 1, _RGB: 3}.get(colours or 0, bands)
+        is_picture = colour_bands == {_INVERTED: 1, _GREY: 1, _RGB: 3}.get(colours or 0, bands)
     else:
-        by_pixel = found.get(tags.PLANAR_CONFIGURATION, 1) == 1
-        is_picture = bits == 16 and (bands == 1 or (colours == _RGB and bands == 3 and by_pixel))
-    is_picture &= colours is not None and np.max(found.get(tags.SAMPLEFORMAT, 1)) == 1
-    is_picture &= not (any(tag in found for tag in _GEO_TAGS) or world_file(path))
-    is_upright = found.get(274, 1) == 1
-    is_plain = is_picture and is_upright and bits >= 8 and colours in (_GREY, _RGB, _YCBCR)
-    return Tiff(bool(is_picture), bool(is_plain), bands)
+        by_pixel = fields.get(tags.PLANAR_CONFIGURATION, 1) == 1
+        is_rgb = colours == _RGB and colour_bands == 3 and by_pixel
+        is_picture = bits == 16 and (bands == 1 or is_rgb)
+    is_unsigned = np.max(fields.get(tags.SAMPLEFORMAT, 1)) == 1
+    has_geo_tags = any(tag in fields for tag in _GEO_TAGS)
+    if colours is None or has_geo_tags or not (is_picture and is_unsigned):
+        return Header(is_picture=False)
+    is_upright = fields.get(ExifTags.Base.Orientation, 1) == 1
+    return Header(True, bool(is_upright and bits >= 8 and colours in (_GREY, _RGB, _YCBCR)), bands)
 
 
-if TYPE_CHECKING:
-    from rasterio.io import DatasetReader
+def _is_jpeg2000_picture(stream: BinaryIO) -> bool:
+    """The file is a row of boxes, one of which holds the codestream, or else only a codestream."""
+    codestream, start = stream.read(43), 0
+    end = 0 if codestream.startswith(b"\xff") else stream.seek(0, os.SEEK_END)
+    while start + 8 <= end:
+        stream.seek(start)
+        length, kind = struct.unpack(">I4s", stream.read(8))
+        if length == 1:  # The true length takes 64 bits.
+            (length,) = struct.unpack(">Q", stream.read(8))
+        content = stream.read(43)
+        if content.startswith(_GEOJP2) or (kind == b"asoc" and b"gml.data" in content):
+            return False
+        if kind == b"jp2c":
+            codestream = content
+        start += length or end  # A box without a length is the last.
+    bands, highest_bit = struct.unpack_from(">HB", codestream, 40)
+    return (highest_bit == 7 and bands <= 4) or (highest_bit == 15 and bands == 1)
 
-Box = tuple[tuple[int, int], tuple[int, int]]  # The first and the end of some rows, and of columns.
 
-_STRIP = 256  # About so many rows are decoded together.
+def side_files(path: str) -> list[Path]:
+    """The files beside a scene that say where it lies, or where it has no data."""
+    return [file for file in (_world_file(path), _mask_file(path), _aux_file(path)) if file]
+
+
+def _first_file(*paths: str) -> Path | None:
+    return next((Path(path) for path in paths if os.path.isfile(path)), None)
+
+
+def _world_file(path: str) -> Path | None:
+    """Such as `a.tfw` or `a.tifw` for `a.tif`, and `a.j2w` for `a.jp2`."""
+    stem, suffix = os.path.splitext(path)
+    short = f"{suffix[:2]}{suffix[-1:]}w"
+    return _first_file(stem + short.lower(), stem + short.upper(), path + "w")
+
+
+def _mask_file(path: str) -> Path | None:
+    return _first_file(f"{path}.msk", f"{path}.MSK")
+
+
+def _aux_file(path: str) -> Path | None:
+    return _first_file(f"{path}.aux.xml")
+
+
+def _aux_facts(path: str) -> dict[str, str]:
+    """What an .aux.xml says of the place and of no-data, by tag. Most hold only statistics."""
+    file = _aux_file(path)
+    try:
+        elements = ElementTree.parse(file).iter() if file else iter([])
+    except (ElementTree.ParseError, ValueError) as error:
+        raise ValueError(f"Its side file {file} is damaged: {error}. Mend or remove it.") from None
+    wanted = ("SRS", "GeoTransform", "NoDataValue", "GCPList", "SourceGCPs")
+    return {x.tag: (x.text or "").strip() for x in elements if x.tag in wanted}
+
+
 _opening = threading.Lock()  # The filters of warnings belong to all threads.
 _is_ours = ContextVar("is_ours", default=False)  # Whether GDAL is at work for patta.
 _warned: set[str] = set()
@@ -153,8 +227,8 @@ def gdal() -> Iterator[None]:
     """GDAL looks at no file beside the one that it is given, as those may name others, or URLs."""
     if not has_rasterio():
         raise ValueError(
-            "It is a GeoTIFF, or a TIFF whose bands or numbers are not those of a picture. Those "
-            "are read through rasterio: pip install rasterio, or the extra geo"
+            "It has a place on the map, or its bands or numbers are not those of a picture. Such "
+            "files are read through rasterio: pip install rasterio, or the extra geo"
         )
     import rasterio
 
@@ -166,121 +240,139 @@ def gdal() -> Iterator[None]:
         _is_ours.reset(before)
 
 
-def open_tiff(path: str | os.PathLike[str], mode: str = "r", **options: Any) -> Any:
-    """Only as a local TIFF, whatever its name or its content may suggest. Call it within `gdal`."""
+def open_raster(path: str | Path, mode: str, driver: str, **options: object) -> DatasetReader:
+    """Only as a local file of this format, whatever its name may suggest. Call it within `gdal`."""
     import rasterio
 
     with _opening, warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-        return rasterio.open(os.path.abspath(path), mode, driver="GTiff", **options)
+        return rasterio.open(os.path.abspath(path), mode, driver=driver, **options)
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _opened(path: str, subject: str = "It") -> Iterator[DatasetReader]:
+    """For one read, as GDAL keeps the blocks that it decodes until their file is closed."""
     try:
-        with gdal():
-            yield
+        driver = _driver_of(path) or "GTiff"
+        threads = {"num_threads": "all_cpus"} if driver == "GTiff" else {}
+        with gdal(), open_raster(path, "r", driver, **threads) as file:
+            yield file
     except OSError as error:
-        raise ValueError(f"It is damaged: {error.__cause__ or error}") from error
-
-
-class Block(NamedTuple):
-    planes: np.ndarray  # [C, H, W], with 0 for no data.
-    valid: np.ndarray | None  # [H, W]; None if the file has no way to say that data is missing.
+        raise ValueError(f"{subject} is damaged: {error.__cause__ or error}") from error
 
 
 @dataclass(frozen=True)
 class Raster:
-    """A TIFF's header. Bands count from 1."""
+    """A file that GDAL reads, with what its side files say. Bands count from 1."""
 
     path: str
     size: Size
     dtype: str
-    bits: int
+    bits: int | None  # Only if the file declares fewer than its dtype has.
     colours: tuple[str, ...]  # What each band is, such as "red", "alpha" or "undefined".
     nodata: float | None
-    has_mask: bool
+    has_mask: bool  # Within the file.
     block_rows: int  # How many rows must be decoded together.
     place: Place
 
     @classmethod
     def open(cls, path: str) -> Raster:
-        with _reading(), open_tiff(path) as file:
+        with _opened(path) as file:
             if "complex" in file.dtypes[0]:
                 raise ValueError("Its pixels are complex numbers. Save their parts as bands.")
             bits = file.tags(1, "IMAGE_STRUCTURE").get("NBITS")
+            place, nodata = _with_aux_facts(path, _place(file, path), file.nodata)
             return cls(
-                path,
-                file.shape,
-                file.dtypes[0],
-                int(bits or 8 * np.dtype(file.dtypes[0]).itemsize),
-                tuple(colour.name for colour in file.colorinterp),
-                file.nodata,
-                [flag.name for flag in file.mask_flag_enums[0]] == ["per_dataset"],
-                file.block_shapes[0][0],
-                _place(file, path),
+                path=path,
+                size=file.shape,
+                dtype=file.dtypes[0],
+                bits=int(bits) if bits else None,
+                colours=tuple(colour.name for colour in file.colorinterp),
+                nodata=nodata,
+                has_mask=[flag.name for flag in file.mask_flag_enums[0]] == ["per_dataset"],
+                block_rows=file.block_shapes[0][0],
+                place=place,
             )
-
-    @contextmanager
-    def _opened(self) -> Iterator[DatasetReader]:
-        """For one read, as GDAL keeps the blocks that it decodes until their file is closed."""
-        with _reading(), open_tiff(self.path, num_threads="all_cpus") as file:
-            yield file
 
     def read_all(self, box: Box) -> np.ndarray:
         """Every band's numbers as they are."""
-        with self._opened() as file:
+        with _opened(self.path) as file:
             return file.read(window=box)
 
-    def read(self, box: Box, bands: Sequence[int], alpha: int | None) -> Block:
-        """`alpha` is the band whose zeros stand for no data, if there is one."""
-        with self._opened() as file:
+    def read(
+        self, box: Box, bands: Sequence[int], alpha: int | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """`[C, H, W]` with 0 for no data, and where there is data, if any can be missing.
+
+        `alpha` is the band whose zeros stand for no data, if there is one.
+        """
+        masks = []
+        with _opened(self.path) as file:
             planes = file.read(list(bands), window=box)
-            masks = [file.read_masks(1, window=box) > 0] if self.has_mask else []
-            masks += [file.read(alpha, window=box) > 0] if alpha else []
+            if alpha:
+                masks.append(file.read(alpha, window=box) > 0)
+            if self.has_mask:
+                masks.append(file.read_masks(1, window=box) > 0)
+        if not self.has_mask and (mask_file := _mask_file(self.path)):
+            with _opened(str(mask_file), f"Its side file {mask_file}") as file:
+                if file.shape != self.size:
+                    raise ValueError(f"Its side file {mask_file} is the mask of another size.")
+                masks.append(file.read(window=box).all(0))
         if planes.dtype.kind == "f":
             masks.append(np.isfinite(planes).all(0))
         if self.nodata is not None:
             # Black and white are real values too, so they only count if all the bands have them.
-            has_data = planes != planes.dtype.type(self.nodata)
-            masks.append(has_data.any(0) if self.nodata in (0, 255) else has_data.all(0))
+            missing = _is_nodata(planes, self.nodata)
+            masks.append(~missing.all(0) if self.nodata in (0, 255) else ~missing.any(0))
         if not masks:
-            return Block(planes, None)
+            return planes, None
         valid = np.logical_and.reduce(masks)
-        return Block(planes if valid.all() else np.where(valid, planes, 0), valid)
+        return planes if valid.all() else np.where(valid, planes, 0), valid
 
 
-class Rows:
-    """Reads windows from the top down. Each strip of the file is decoded once, and soon dropped."""
-
-    def __init__(self, raster: Raster, read: Callable[[Box], Block]) -> None:
-        self.size, self.read_strip = raster.size, read
-        self.height = raster.block_rows * max(_STRIP // raster.block_rows, 1)
-        self.strips: dict[int, Block] = {}  # By their first row.
-
-    def read(self, box: Box) -> Block:
-        (top, bottom), columns = box[0], slice(*box[1])
-        starts = range(top - top % self.height, bottom, self.height)
-        self.strips = {start: x for start, x in self.strips.items() if start in starts}
-        planes, masks = [], []
-        for start in starts:
-            if start not in self.strips:
-                end = min(start + self.height, self.size[0])
-                self.strips[start] = self.read_strip(((start, end), (0, self.size[1])))
-            strip, rows = self.strips[start], slice(max(top - start, 0), bottom - start)
-            planes.append(strip.planes[:, rows, columns])
-            masks += [] if strip.valid is None else [strip.valid[rows, columns]]
-        return Block(np.concatenate(planes, 1), np.concatenate(masks) if masks else None)
+def _is_nodata(planes: np.ndarray, nodata: float) -> np.ndarray:
+    """Floats need only be near, as in GDAL, because tools round the value that they write down."""
+    if planes.dtype.kind != "f":
+        return planes == nodata
+    # Near the end of the range the sum is infinite, so -3.4e38 stands for the least float too.
+    with np.errstate(over="ignore", invalid="ignore"):
+        value = planes.dtype.type(nodata)
+        tolerance = 2 * np.finfo("float32").eps * np.abs(planes + value)
+        return (planes == value) | (np.abs(planes - value) < tolerance)
 
 
 def _place(file: DatasetReader, path: str) -> Place:
     from affine import loadsw
 
     transform = None if file.transform.is_identity else file.transform
-    if transform is None and (beside := world_file(path)):
+    if transform is None and (world_file := _world_file(path)):
         try:
-            transform = loadsw(beside.read_text("utf-8-sig"))
+            transform = loadsw(world_file.read_text("utf-8-sig"))
         except ValueError:
-            raise ValueError(f"Its world file, {beside}, must hold six numbers.") from None
+            raise ValueError(f"Its world file, {world_file}, must hold six numbers.") from None
     gcps, gcp_crs = file.gcps
     return Place(file.crs or gcp_crs, transform, gcps or None, file.rpcs)
+
+
+def _with_aux_facts(path: str, place: Place, nodata: float | None) -> tuple[Place, float | None]:
+    """As in GDAL, the .aux.xml overrules the file. Its CRS is never taken for a path or a URL."""
+    from affine import Affine
+    from rasterio.crs import CRS
+
+    facts = _aux_facts(path)
+    try:
+        if "GCPList" in facts or "SourceGCPs" in facts:
+            raise ValueError("it holds control points")
+        if text := facts.get("SRS"):
+            code = re.fullmatch(r"EPSG:(\d+)", text)
+            place = place._replace(crs=CRS.from_epsg(code[1]) if code else CRS.from_wkt(text))
+        if text := facts.get("GeoTransform"):
+            place = place._replace(transform=Affine.from_gdal(*map(float, text.split(","))))
+        if text := facts.get("NoDataValue"):
+            nodata = float(text)
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            f"Its side file {_aux_file(path)} is not read: {error}. Make one GeoTIFF of both with "
+            "gdal_translate."
+        ) from error
+    return place, nodata

@@ -15,15 +15,15 @@ from .bands import Bands
 from .images import InMemory
 from .inputs import Sample
 from .options import option
-from .rasters import has_rasterio
-from .scene import Date, Pixels, Scene
+from .scene import Pixels, Scene, SceneFile
 
 
 @dataclass(frozen=True)
 class Reader:
     bands: Bands
     max_pixels: int
-    second: str | None  # Without such an input, a model gets the bands of two dates in one image.
+    # The model's input for a second image. Without one, it gets two dates' bands in one image.
+    second: str | None
     after: str | None  # The second date: a file, or a folder in which they have the first's names.
     bgr: bool
 
@@ -34,7 +34,7 @@ class Reader:
             raise FileNotFoundError(
                 f"There is no file or folder {self.after}, for {option('after')}."
             )
-        self._each(2)  # A model that cannot take two dates fails now, and not for each image.
+        self._bands_of_each(2)  # A model that cannot take two dates fails now, not at each image.
 
     def dates(self, sample: Sample) -> list[str | InMemory]:
         """The first date, and the second if there is one."""
@@ -50,7 +50,7 @@ class Reader:
             second = os.path.join(self.after, sample.name or os.path.basename(sample.path))
         return [first] if second is None else [first, second]
 
-    def _each(self, count: int) -> Bands:
+    def _bands_of_each(self, count: int) -> Bands:
         """The bands of each of so many dates."""
         channels = self.bands.channels
         if self.second and count == 1:
@@ -71,23 +71,29 @@ class Reader:
     def scene(self, sample: Sample, by_window: bool) -> Scene | None:
         """None for pictures. Those that are TIFFs count as scenes if they can be read by window."""
         sources = self.dates(sample)
-        bands = self._each(len(sources))
-        for later in (x for x in sources[1:] if isinstance(x, str) and not os.path.exists(x)):
+        bands = self._bands_of_each(len(sources))
+        later = sources[1] if len(sources) == 2 else None
+        if isinstance(later, str) and not os.path.exists(later):
             raise ValueError(f"It has no second date: there is no file {later}.")
-        found = [rasters.inspect(x) if isinstance(x, str) else None for x in sources]
-        if all(tiff is None or tiff.is_picture for tiff in found):
-            fit = (x and x.is_plain and bands.channels in (None, 3, x.bands) for x in found)
-            if not (by_window and all(fit) and has_rasterio()):
+        headers = [rasters.inspect(x) if isinstance(x, str) else None for x in sources]
+        if all(header is None or header.is_picture for header in headers):
+            fits = all(x and x.is_plain and bands.channels in (None, 3, x.bands) for x in headers)
+            if not (by_window and fits and rasters.has_rasterio()):
                 return None
-            bands = bands if bands.picked else replace(bands, channels=bands.channels or 3)
-        if None in found:
-            raise ValueError("One date is a GeoTIFF or has many bands, so both must be TIFF files.")
-        dates = [Date.open(str(x), bands, bool(t and t.is_picture)) for x, t in zip(sources, found)]
-        return Scene(dates, self.max_pixels)
+            if not bands.picked:  # Grey becomes colour and alpha is dropped, as in other pictures.
+                bands = replace(bands, channels=bands.channels or 3)
+        files = []
+        for source, header in zip(sources, headers):
+            if header is None:
+                raise ValueError(
+                    "One date is a GeoTIFF or has many bands, so both must be TIFF files."
+                )
+            files.append(SceneFile.open(str(source), bands, header.is_picture))
+        return Scene(files, self.max_pixels)
 
     def pictures(self, sample: Sample) -> Pixels:
         sources = self.dates(sample)
-        bands = self._each(len(sources))
+        bands = self._bands_of_each(len(sources))
         plain = (x.filled(0) if isinstance(x, np.ma.MaskedArray) else x for x in sources)
         dates = [bands.of_picture(x, self.max_pixels) for x in plain]
         if dates[0].shape != dates[-1].shape:
@@ -102,4 +108,6 @@ class Reader:
     def stacked(self, dates: Sequence[np.ndarray]) -> np.ndarray:
         """`[1, C, H, W]`, or `[2, C, H, W]` for a model with an input for each date."""
         batches = [x.transpose(2, 0, 1)[None] for x in dates]
-        return np.concatenate(batches, 0 if self.second else 1) if dates[1:] else batches[0]
+        if len(batches) == 1:
+            return batches[0]
+        return np.concatenate(batches, axis=0 if self.second else 1)
