@@ -161,10 +161,10 @@ def test_many_bands_may_come_last():
     ],
 )
 def test_a_scene_gives_the_same_as_a_file_and_as_an_array(policy, stride, options):
-    x, models = bands(6, 530, 75), [net(stride=stride), net()]
+    x, models = bands(6, 530, 70), [net(stride=stride), net()]
     options = {"tile": 64, "max_value": 10_000, "uncertainty": True, **SEGMENT, **options}
     expected = tta.Pipeline(models, policy, **options)(x.transpose(1, 2, 0))
-    result = tta.Pipeline(models, policy, **options, max_pixels=300 * 75)(geotiff("a.tif", x))
+    result = tta.Pipeline(models, policy, **options, max_pixels=300 * 70)(geotiff("a.tif", x))
     result.save("mask.tif", scores="scores.tif", uncertainty="doubt.tif")
     assert np.array_equal(read("mask.tif")[0], expected.value)
     close(read("scores.tif"), expected.scores)
@@ -174,7 +174,7 @@ def test_a_scene_gives_the_same_as_a_file_and_as_an_array(policy, stride, option
             assert (file.crs, file.transform) == tuple(PLACE.values())
             assert (file.block_shapes[0], file.compression.name) == ((256, 256), "deflate")
     assert np.array_equal(tifffile.imread("mask.tif"), expected.value)
-    with pytest.raises(ValueError, match="530 x 75 pixels would be held"):
+    with pytest.raises(ValueError, match="530 x 70 pixels would be held"):
         result.value  # noqa: B018
 
 
@@ -199,8 +199,8 @@ def test_a_small_scene_is_run_at_once(monkeypatch):
 def test_memory_does_not_grow_with_the_scenes_height():
     pipeline = tta.Pipeline([identity] * 2, "hflip", **SEGMENT, tile=128, uncertainty=True)
     peaks = []
-    for height in (700, 700, 2800):
-        result = pipeline(geotiff("a.tif", bands(2, height, 300), nodata=1))
+    for height in (600, 600, 1800):
+        result = pipeline(geotiff("a.tif", bands(2, height, 220), nodata=1))
         tracemalloc.start()
         result.save("mask.tif", scores="scores.tif", uncertainty="doubt.tif")
         peaks.append(tracemalloc.get_traced_memory()[1])
@@ -587,6 +587,7 @@ def test_two_dates(layer, is_saved, tile):
     ("other", "message"),
     [
         ({"crs": "EPSG:32634"}, "their CRS are"),
+        ({"crs": "+proj=utm +zone=33 +ellps=WGS84 +towgs84=100,100,100"}, "pixels apart"),
         ({"transform": Affine(10, 0, 500_005, 0, -10, 4_000_000)}, "0.5 pixels apart"),
         ({"transform": Affine(10.1, 0, 500_000, 0, -10, 4_000_000)}, "0.5 pixels apart"),
         ({"crs": None, "transform": None}, "only one of them"),

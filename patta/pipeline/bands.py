@@ -107,7 +107,8 @@ class Bands:
     def unmasked(self, image: np.ma.MaskedArray) -> np.ndarray:
         """Where none of the bands that the model gets is masked."""
         mask = np.atleast_3d(np.ma.getmaskarray(image))
-        return ~(self._pick(mask) if self.picked else mask).any(2)
+        used = self._pick(mask) if self.picked else mask
+        return ~used.max(2)
 
     def _pick(self, x: np.ndarray) -> np.ndarray:
         return x[..., np.subtract(self.among(["undefined"] * x.shape[2]), 1)]

@@ -32,13 +32,13 @@ class Fit(Rescale):
 
     target: tuple[int, ...] = ()
     interpolation: str = "linear"  # On the way back.
-    short: float = math.inf
-    long: float = math.inf
+    short: float = math.inf  # The most pixels on the short side.
+    long: float = math.inf  # The most on the long side.
     keep_from: float = math.inf  # A long side from this up to `long` stays as it is.
-    multiple: int = 1
-    method: int = cv2.INTER_LINEAR
+    multiple: int = 1  # The sides are rounded up to this.
+    method: int = cv2.INTER_LINEAR  # On the way in.
     pillow: bool = False  # Whether `method` is one of Pillow's filters.
-    in_float: bool = False
+    in_float: bool = False  # Whether bytes become floats first, so that nothing is rounded.
 
     def factor(self, size: Size) -> float:
         long = self.long
@@ -48,7 +48,9 @@ class Fit(Rescale):
 
     def sides(self, size: Size) -> Size:
         """Before they are rounded up to `multiple`."""
-        return self.target or tuple(max(round(side * self.factor(size)), 1) for side in size)
+        if self.target:
+            return self.target
+        return tuple(max(round(side * self.factor(size)), 1) for side in size)
 
     def output_size(self, size: Size) -> Size:
         height, width = (math.ceil(x / self.multiple) * self.multiple for x in self.sides(size))
@@ -180,8 +182,10 @@ def _numbers(name: str, given: Numbers) -> tuple[float, ...]:
 
 def unpadded(route: Route) -> Size:
     """The size of the input, without the margins that end its route."""
-    moves = [frames for step, frames in route.legs if step.moves and not isinstance(step, Margin)]
-    return moves[-1].after if moves else route.trail[0]
+    for step, frames in reversed(route.legs):
+        if step.moves and not isinstance(step, Margin):
+            return frames.after
+    return route.trail[0]
 
 
 def origin_of(route: Route) -> np.ndarray:

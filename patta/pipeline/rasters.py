@@ -76,11 +76,16 @@ class Place(NamedTuple):
             return f"their CRS are {self.crs} and {other.crs}"
         if self.transform and other.transform:
             corners = np.array([[0, size[1], 0, size[1]], [0, 0, size[0], size[0]], [1] * 4])
-            moved = np.linalg.solve(_matrix(self.transform), _matrix(other.transform) @ corners)
+            on_map = _matrix(other.transform) @ corners
+            if self.crs != other.crs:  # The string may still shift its datum.
+                from rasterio import warp
+
+                on_map[:2] = warp.transform(other.crs, self.crs, on_map[0], on_map[1])
+            moved = np.linalg.solve(_matrix(self.transform), on_map)
             shift = np.abs(moved - corners).max()
             return f"they lie up to {shift:.3g} pixels apart" if shift > _MAX_SHIFT else None
-        points = [[(p.row, p.col, p.x, p.y) for p in x.gcps or ()] for x in (self, other)]
-        if self.transform or other.transform or points[0] != points[1] or self.rpcs != other.rpcs:
+        own, others = ([(p.row, p.col, p.x, p.y) for p in x.gcps or ()] for x in (self, other))
+        if self.transform or other.transform or own != others or self.rpcs != other.rpcs:
             return "their control points differ"
         return None
 
