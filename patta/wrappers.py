@@ -94,6 +94,7 @@ class TTAWrapper(Native):
                 f"{name} belongs to the wrapper's kind, so setting it here would change nothing. "
                 "Make a new wrapper, or set wrapper.outputs."
             )
+        self.__dict__.pop("_last_plan", None)
         super().__setattr__(name, _policy_of(value) if name == "transforms" else value)
 
     def _adopt(
@@ -138,14 +139,24 @@ def _policy_of(transforms: PolicyLike) -> Views:
 
 
 def plan_of(wrapper: TTAWrapper) -> Plan:
-    """A wrapper's options as they are now, checked."""
+    """A wrapper's options as they are now, checked. The plan is kept until one of them changes."""
     if not isinstance(wrapper, TTAWrapper):
         raise TypeError(
             f"wrapper must be a TTA wrapper, not {type(wrapper).__name__}. Wrap the model "
             "first, as in ClassificationTTAWrapper(model, transforms), or pass pipeline.wrapper."
         )
-    model, policy = adapt(wrapper.model), as_policy(wrapper.transforms)
-    outputs, mode = Outputs.of(wrapper.outputs), wrapper.merge_mode
+    # Setting an attribute drops the kept plan. These three can also change in place.
+    weights = None if wrapper.weights is None else check_weights(wrapper.weights, [])
+    model, outputs = adapt(wrapper.model), Outputs.of(wrapper.outputs)
+    made_from, plan = wrapper.__dict__.get("_last_plan", (None, None))
+    if made_from != (model, outputs, weights):
+        plan = _new_plan(wrapper, model, outputs)
+        wrapper.__dict__["_last_plan"] = (model, outputs, weights), plan
+    return plan
+
+
+def _new_plan(wrapper: TTAWrapper, model: Model, outputs: Outputs) -> Plan:
+    policy, mode = wrapper.transforms, wrapper.merge_mode
     if not callable(mode):
         known = [*MODES, *(name for kind in outputs.kinds for name in kind.modes)]
         checks.choice("merge_mode", mode, dict.fromkeys(known))
@@ -168,16 +179,21 @@ def plan_of(wrapper: TTAWrapper) -> Plan:
         bool(wrapper.differentiable),
         wrapper._notes,
     )
-    if len({member.share for member in plan.ensemble} - {0}) > 1:
-        for kind in (kind for kind in outputs.kinds if not takes_weights(kind.merge_mode)):
-            raise ValueError(f"An ensemble's weights have no meaning with {kind!r}.")
-    for layer in layers_of(wrapper.model) if plan.differentiable else ():
+    unweighted = [kind for kind in outputs.kinds if not takes_weights(kind.merge_mode)]
+    if unweighted and len({member.share for member in plan.ensemble} - {0}) > 1:
+        raise ValueError(f"An ensemble's weights have no meaning with {unweighted[0]!r}.")
+    if plan.differentiable:
+        _require_gradients(wrapper.model)
+    return plan
+
+
+def _require_gradients(model: ModelLike) -> None:
+    for layer in layers_of(model):
         if isinstance(layer, ArrayLayer):
             raise ValueError(
                 f"differentiable=True needs gradients, which {type(layer).__name__} does not "
                 'keep. Use the live Layer itself, or load_model(path, backend="jit").'
             )
-    return plan
 
 
 def _exit_threshold(early_exit: bool | float | None, outputs: Outputs) -> float | None:

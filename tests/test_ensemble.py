@@ -70,7 +70,7 @@ def test_the_result_has_the_finest_stride_of_any_member(tmp_path, order):
 
     tiles = np.concatenate([ensemble(x[..., left : left + 4]) for left in (0, 4, 8)], -1)
     tiled = Segment(tta.Tiled(ensemble, (8, 4), 0), FLIP)
-    close(tiled.model(x), expected)
+    close(tiled.model(x), tiles)
     close(tiled(x), tiles)
     for scored, target in [(wrapper, expected), (tiled, tiles)]:
         report = tta.evaluate(scored, [(x, target)], metric=lambda a, b: -np.abs(a - b).max())

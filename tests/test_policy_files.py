@@ -115,6 +115,9 @@ def step(**fields):
         ({"views": [{"weight": float("nan"), "steps": []}]}, "views[0].weight"),
         ({"outputs": [{"kind": "os.system"}]}, "outputs[0].kind"),
         ({"outputs": [{"kind": "Mask", "scaled": True}]}, "'scaled'"),
+        ({"outputs": [{"kind": "Mask", "multi_label": "false"}]}, "multi_label must be true or"),
+        ({"outputs": [{"kind": "Mask", "threshold": "0.5"}]}, "outputs[0]: threshold must be"),
+        ({"outputs": [{"kind": "Mask", "treshold": 0.5}]}, "Did you mean 'threshold'"),
         ({"outputs": [{"kind": "Mask"}, {"kind": "Label"}]}, "outputs[0]: each"),
         (step(transform="os.system"), "views[1].steps[0]: transform='os.system'"),
         (step(transform="Lambda"), "transform='Lambda'"),
@@ -150,3 +153,52 @@ def test_a_deeply_nested_file_is_refused(tmp_path):
     (tmp_path / "policy.json").write_text("[" * 100_000 + "]" * 100_000)
     with pytest.raises(ValueError, match="levels deep"):
         tta.load_policy(tmp_path / "policy.json", identity)
+
+
+def first_release():
+    tone = {"mean": [0.4, 0.5, 0.6], "std": 0.2, "value_range": (0, 1)}
+    transforms = [
+        tta.HorizontalFlip(),
+        tta.Rotate90([90], axes=(-1, -2)),
+        tta.Scale([1.5], "bilinear", True),
+        tta.Resize([(8, 9)], interpolation="bicubic"),
+        tta.Translate([(2, 0.1)], fill=0.5),
+        tta.AdjustContrast([1.2], pivot=0.5, **tone),
+        tta.GaussianNoise([0.1], seed=3),
+        tta.GaussianBlur([5], 0.7),
+    ]
+    outputs = (
+        tta.Label(merge_mode="vote", flip_pairs=[(0, 1)]),
+        tta.Mask(activation="sigmoid"),
+        None,
+        tta.Heatmap(shift=0.5),
+        tta.Keypoints(scaled=True, pixel_centers=True),
+        tta.Boxes(merge_mode="nms", iou_threshold=0.4),
+    )
+    options = {"merge_mode": "gmean", "activation": "softmax", "weights": list(range(1, 10))}
+    options |= {"pad_to_multiple": 32, "data_format": "NHWC", "max_batch": 3}
+    return tta.OneOf(transforms), outputs, options
+
+
+def release_2_1():
+    outputs = [
+        tta.Mask(multi_label=True, threshold=[0.2, 0.7], channels_last=False),
+        tta.Label(threshold=0.3),
+        tta.Image(value_range=None),
+        tta.Image(value_range=(0, 255), channels_last=True),
+        tta.Vectors(channels=[2, 1], unit=True),
+        tta.Instances(score_floor=0.1),
+        tta.RotatedBoxes(iou_threshold=0.3),
+        None,
+    ]
+    return tta.OneOf([tta.FiveCrops(8, 9), tta.AdjustHue([0.1], bgr=True)]), outputs, {}
+
+
+@pytest.mark.parametrize(("name", "saved"), [("first", first_release), ("2.1", release_2_1)])
+def test_the_files_that_earlier_releases_wrote_open_whole(name, saved, tmp_path):
+    path, (policy, outputs, options) = VERSION_1.with_name(f"policy-{name}.json"), saved()
+    loaded = tta.load_policy(path, identity)
+    assert (loaded.transforms.views, loaded.outputs) == (policy.views, outputs)
+    assert {name: getattr(loaded, name) for name in options} == options
+    tta.save_policy(loaded, tmp_path / "again.json")
+    assert tta.load_policy(tmp_path / "again.json", identity).outputs == outputs

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import paddle
 import pytest
-from support import Recorder, SegNet, close, eager, identity, noise, positional, smooth
+from support import Recorder, SegNet, close, eager, identity, noise, positional, smooth, softmax
 
 import patta as tta
 from patta import SegmentationTTAWrapper as Segment
@@ -311,3 +311,18 @@ def test_a_key_reaches_into_the_first_item_of_a_list(container):
 
     x = noise(2, 3, 4, 5)
     close(tta.SegmentationTTAWrapper(model, "d4", output_mask_key="m")(x)["m"], x)
+
+
+def test_options_that_change_in_place_change_the_next_call():
+    x, model = noise(1, 2, 4, 6), Recorder(lambda x: {"a": positional(x)})
+    tiled = tta.Tiled(model, 6)
+    wrapper = tta.TTAWrapper(tiled, "hflip", {"a": tta.Mask()}, weights=[1, 1])
+    both = wrapper(x)["a"]
+    wrapper.weights[1] = 0
+    plain = wrapper(x)["a"]
+    assert not np.allclose(both, plain)
+    wrapper.outputs["a"] = tta.Mask(activation="softmax")
+    close(wrapper(x)["a"], softmax(plain.numpy()))
+    tiled.tile = 2
+    wrapper(x)
+    assert model.shapes[-1][2:] == (2, 2)

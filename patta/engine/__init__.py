@@ -1,1 +1,1 @@
-"""Shows views to a model, and yields its undone answers."""
+"""Shows views to a model, and yields its undone outputs."""

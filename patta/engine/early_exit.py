@@ -12,15 +12,15 @@ from ..kinds.label import BoundLabel
 from ..merging.merge import Merge
 from ..merging.scores import Classes
 from ..views.routes import Undone
-from .loop import Engine, Pass
+from .loop import Engine, UndonePass
 from .schedule import Look
 
 DEFAULT_THRESHOLD = 0.8
 
 
-def most_useful_first(looks: Sequence[Look]) -> list[Look]:
+def most_useful_first(passes: Sequence[Look]) -> list[Look]:
     """Heavier views lead. Among equals the plan's order holds, which is plainest first."""
-    return sorted(looks, key=lambda look: -look.weight)
+    return sorted(passes, key=lambda pass_: -pass_.weight)
 
 
 def margins(mean: Array, classes: Classes) -> np.ndarray:
@@ -43,24 +43,24 @@ def is_settled(margin: np.ndarray, share_done: float, threshold: float) -> np.nd
     return margin > threshold * (1 - share_done)
 
 
-def until_settled(engine: Engine, looks: Sequence[Look], threshold: float) -> Iterator[Pass]:
-    """The engine's passes, in which a sample that has settled counts as unseen."""
-    call, (bound,) = engine.call, engine.bounds
+def until_settled(loop: Engine, passes: Sequence[Look], threshold: float) -> Iterator[UndonePass]:
+    """The loop's passes, in which a sample that has settled counts as unseen."""
+    call, (bound,) = loop.call, loop.bounds
     assert isinstance(bound, BoundLabel)
     mean, active = Merge("mean"), np.ones(call.batch, bool)
-    done, whole = 0.0, sum(look.weight for look in looks)
-    for look in most_useful_first(looks):
+    done, whole = 0.0, sum(pass_.weight for pass_ in passes)
+    for pass_ in most_useful_first(passes):
         rows = np.flatnonzero(active)
         narrowed = call.divisible and len(rows) < call.batch
         (x,) = [
-            p.outputs[0].value for p in engine.run([look], call.take(rows) if narrowed else call)
+            p.outputs[0].value for p in loop.run([pass_], call.take(rows) if narrowed else call)
         ]
         if narrowed:
             x = arrays.take(x, (np.cumsum(active) - 1).clip(min=0), 0)
         seen = None if active.all() else arrays.beside(arrays.along(active.copy(), 0, x.ndim), x)
-        mean.add(x, look.weight, seen)
-        yield Pass(look, [Undone(x, seen)])
-        done += look.weight
+        mean.add(x, pass_.weight, seen)
+        yield UndonePass(pass_, [Undone(x, seen)])
+        done += pass_.weight
         active &= ~is_settled(margins(mean.result(), bound.classes), done / whole, threshold)
         if not active.any():
             return

@@ -17,16 +17,18 @@ from ..views.routes import Route, Undone
 from .schedule import Look, batch_limit, check_fit
 
 
-class Reading(NamedTuple):
-    """Each of a model's outputs for one look, still in the view's frame."""
+class RawPass(NamedTuple):
+    """Each of a model's outputs for one pass, still in the view's frame."""
 
-    look: Look
+    pass_: Look
     route: Route
     values: list[Value]
 
 
-class Pass(NamedTuple):
-    look: Look
+class UndonePass(NamedTuple):
+    """The same outputs in the image's frame."""
+
+    pass_: Look
     outputs: list[Undone]
 
 
@@ -40,14 +42,16 @@ class Engine:
         self, members: Sequence[Model], outputs: Outputs | None, call: Call, max_batch: int | None
     ) -> None:
         """With no `outputs`, the model's first answer shows what they are."""
-        for kind in outputs.kinds if outputs else ():
+        kinds = outputs.kinds if outputs else []
+        for kind in kinds:
             call, max_batch = kind.prepare(call, members[0]), max_batch or kind.max_batch
         self.members, self.call, self.max_batch = members, call, max_batch
         self.bounds = []
-        self._described: dict[int, tuple[int, str]] = {}  # By output: the first member's say.
+        self._descriptions: dict[int, tuple[int, str]] = {}  # By output: the first member's.
         self.growths = 0  # How often a member's finer stride has made the undone maps larger.
-        has_maps = outputs is None or any(kind.is_map for kind in outputs.kinds)
-        self._unmeasured = set(range(len(members)) if has_maps and len(members) > 1 else ())
+        has_maps = outputs is None or any(kind.is_map for kind in kinds)
+        # The members whose first output is still to show their stride.
+        self._unknown_strides = set(range(len(members)) if has_maps and len(members) > 1 else ())
         if outputs:
             self._bind(outputs)
 
@@ -59,60 +63,60 @@ class Engine:
         ]
 
     def run(
-        self, looks: Sequence[Look], call: Call | None = None, may_grow: bool = False
-    ) -> Iterator[Pass]:
+        self, passes: Sequence[Look], call: Call | None = None, may_grow: bool = False
+    ) -> Iterator[UndonePass]:
         """The undone outputs, for the whole call or for `call`, some of its rows or tiles.
 
         Maps have the finest stride of any member, so each member's first answer is held until all
         have given one. With `may_grow` none is held, and the caller must watch `growths`.
         """
-        readings, held = self.read(looks, call), []
+        raw, held = self.read(passes, call), []
         if arrays.tracing() or not may_grow:
-            while self._unmeasured.intersection(look.member for look in looks):
-                held.append(next(readings))
-        for look, route, values in itertools.chain(held, readings):
+            while self._unknown_strides.intersection(pass_.member for pass_ in passes):
+                held.append(next(raw))
+        for pass_, route, values in itertools.chain(held, raw):
             outputs = [bound.undo(x, route) for bound, x in zip(self.bounds, values)]
             if not all(isinstance(output, Undone) for output in outputs):
                 raise TypeError("A kind's undo must return an Undone, as in `return Undone(x)`.")
             values.clear()
-            yield Pass(look, outputs)
+            yield UndonePass(pass_, outputs)
             outputs.clear()  # A large output must be gone before the next one is made.
 
-    def read(self, looks: Sequence[Look], call: Call | None = None) -> Iterator[Reading]:
+    def read(self, passes: Sequence[Look], call: Call | None = None) -> Iterator[RawPass]:
         call = call or self.call
-        if call.extras and any(look.view.moves for look in looks):
+        if call.extras and any(pass_.view.moves for pass_ in passes):
             call.refuse_unmarked_maps()
-        for group in self._unmeasured_first(list(self._groups(call, looks))):
-            views = [call.show(look.view_for(self.members[look.member])) for look in group]
+        for group in self._unknown_strides_first(list(self._groups(call, passes))):
+            views = [call.show(pass_.view_for(self.members[pass_.member])) for pass_ in group]
             routes = [shown.route for shown in views]
             results = self._predict(group[0].member, call, views)
             del views
-            self._measure(group[0].member, results, routes[0])
+            self._learn_stride(group[0].member, results, routes[0])
             if len(group) == 1:
-                yield Reading(group[0], routes[0], results)
+                yield RawPass(group[0], routes[0], results)
             else:
-                for index, (look, route) in enumerate(zip(group, routes)):
+                for index, (pass_, route) in enumerate(zip(group, routes)):
                     rows = slice(index * call.batch, (index + 1) * call.batch)
-                    yield Reading(look, route, [x[rows] for x in results])
+                    yield RawPass(pass_, route, [x[rows] for x in results])
             del results
 
-    def _unmeasured_first(self, groups: list[list[Look]]) -> list[list[Look]]:
+    def _unknown_strides_first(self, groups: list[list[Look]]) -> list[list[Look]]:
         firsts = {group[0].member: group for group in reversed(groups)}
-        leaders = {id(firsts[member]) for member in self._unmeasured & firsts.keys()}
+        leaders = {id(firsts[member]) for member in self._unknown_strides & firsts.keys()}
         return sorted(groups, key=lambda group: id(group) not in leaders)
 
-    def _measure(self, member: int, results: Sequence[Value], route: Route) -> None:
-        if member in self._unmeasured:
-            self._unmeasured.remove(member)
+    def _learn_stride(self, member: int, results: Sequence[Value], route: Route) -> None:
+        if member in self._unknown_strides:
+            self._unknown_strides.remove(member)
             self.growths += sum(bound.make_room(x, route) for bound, x in zip(self.bounds, results))
 
-    def _groups(self, call: Call, looks: Sequence[Look]) -> Iterator[list[Look]]:
-        """The looks that share a model call: those of one member, and of one known size."""
+    def _groups(self, call: Call, passes: Sequence[Look]) -> Iterator[list[Look]]:
+        """The passes that share a model call: those of one member, and of one known size."""
         by_member: dict[int, dict[Size | None, list[Look]]] = {}
-        for look in looks:
-            unknown = arrays.tracing() or look.view.opaque
-            size = None if unknown else look.size_for(self.members[look.member], call.size)
-            by_member.setdefault(look.member, {}).setdefault(size, []).append(look)
+        for pass_ in passes:
+            unknown = arrays.tracing() or pass_.view.opaque
+            size = None if unknown else pass_.size_for(self.members[pass_.member], call.size)
+            by_member.setdefault(pass_.member, {}).setdefault(size, []).append(pass_)
         for member, by_size in by_member.items():
             check_fit(self.members[member], call, by_size)
         for member, by_size in by_member.items():
@@ -133,8 +137,8 @@ class Engine:
             self._bind(Outputs.like(output, len(call.size)))
         answers = (Answer(output, key, shown, model) for key in self.outputs.keys)
         results = [bound.read(answer) for bound, answer in zip(self.bounds, answers)]
-        for x in results if len(views) > 1 else ():
-            if len(x) != shown.batch:
+        for x in results:
+            if len(views) > 1 and len(x) != shown.batch:
                 raise ValueError(
                     f"The model returned {len(x)} rows for {shown.batch} images, so views cannot "
                     f"share a call. Pass max_batch={call.batch}."
@@ -159,7 +163,7 @@ class Engine:
 
     def _check_agreement(self, member: int, results: Sequence[Value]) -> None:
         for index, (bound, x) in enumerate(zip(self.bounds, results)):
-            first, expected = self._described.setdefault(index, (member, bound.describe(x)))
+            first, expected = self._descriptions.setdefault(index, (member, bound.describe(x)))
             if bound.describe(x) != expected:
                 raise ValueError(
                     f"The ensemble's members disagree: member {first} gives {expected}, but "

@@ -9,6 +9,7 @@ import numpy as np
 from .. import arrays
 from ..arrays import Array
 from ..kinds.kind import Bound, Output, Value
+from ..merging.merge import Merge
 from ..models.interface import Ended
 
 
@@ -26,13 +27,14 @@ class Outcome(NamedTuple):
     @classmethod
     def of(cls, bound: Bound[Output], merge: Any) -> Outcome:
         value = merge.result()
-        is_sum = bound.kind.merge_mode == "sum" and not arrays.tracing()
-        return cls(bound, value, total=merge.tally.total(value) if is_sum else 1)
+        total = merge.scale(value) if isinstance(merge, Merge) else 1
+        return cls(bound, value, total=total)
 
     @property
     def mean(self) -> Value:
-        """The value on the scale of one view, on which a threshold has its meaning."""
-        return self.value / self.total if self.bound.kind.merge_mode == "sum" else self.value
+        """The value on the scale of one view, whatever the merge mode. Decide on this."""
+        is_same = np.isscalar(self.total) and self.total == 1
+        return self.value if is_same else self.value / self.total
 
     @property
     def layers(self) -> dict[str, Value]:
@@ -50,5 +52,19 @@ class Outcome(NamedTuple):
 
     def returned(self, like: Array) -> Value:
         """In the form that the model itself returns, on the device of `like`."""
-        value = self.bound.returned(self.value)
+        ending = self.bound.ending
+        value = self.bound.returned(self.mean if ending and ending.argmax else self.value)
         return self.bound.for_graph(value) if arrays.tracing() else arrays.tensor(value, like)
+
+    def predicted(self, like: Array) -> tuple[Value, Array, Array, Array]:
+        """The value, the deviation, the entropy and the agreement, as a wrapper returns them."""
+
+        def finished(x: Array, finish: Callable[[Array], Array]) -> Array:
+            return None if x is None else arrays.tensor(finish(x), like)
+
+        return (
+            self.returned(like),
+            finished(self.std, self.bound.finish),
+            finished(self.entropy, self.bound.finish_measure),
+            finished(self.agreement, self.bound.finish_measure),
+        )

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Callable, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import arrays
-from ..arrays import Array, Nested
+from ..arrays import Nested
 from ..arrays.compat import paddle
 from ..kinds.kind import Merging, Output
 from ..kinds.outputs import Outputs
@@ -21,11 +21,11 @@ from ..models.calls import Call, Images
 from ..models.files import SavedModel
 from ..models.interface import Model
 from ..views.geometry import Pad
-from ..views.routes import View
+from ..views.routes import Undone, View
 from . import early_exit as exits
-from .loop import Engine, Pass
+from .loop import Engine, UndonePass
 from .outcomes import Outcome
-from .schedule import Look, plan_looks
+from .schedule import Look, plan_passes
 from .sweep import Source, Sweep, Tiling
 
 
@@ -91,7 +91,8 @@ class Plan(Composite):
     channels_last: bool = False
     max_batch: int | None = None
     differentiable: bool = False
-    notes: Notes = field(default_factory=Notes)
+    notes: Notes = field(default_factory=Notes, compare=False)
+    tiling: Tiling | None = None  # Given by `Tiled`. A wrapper's plan asks its model.
 
     @property
     def kinds(self) -> Sequence[Output]:
@@ -104,13 +105,15 @@ class Plan(Composite):
     @cached_property
     def by_tile(self) -> tuple[Tiling, list[Model]] | None:
         """The tiles that all members share and the models inside, if tiles come before views."""
+        if self.tiling:
+            return self.tiling, [member.model for member in self.ensemble]
         if self.outputs is None:
             return None
         found = [untiled(member.model, self.outputs, self.views) for member in self.ensemble]
-        tilings, models = zip(*(pair or (None, None) for pair in found))
-        if tilings[0] is None or any(tiling != tilings[0] for tiling in tilings):
+        tiled = [pair for pair in found if pair is not None]
+        if len(tiled) < len(found) or len({tiling for tiling, _ in tiled}) > 1:
             return None
-        return tilings[0], list(models)
+        return tiled[0][0], [model for _, model in tiled]
 
     @property
     def blends_tiles(self) -> bool:
@@ -122,16 +125,16 @@ class Plan(Composite):
         return self.looks_at(self.views, self.weights)
 
     def looks_at(self, views: Sequence[View], weights: Sequence[float]) -> list[Look]:
-        """Every member's look at each of some views, with this plan's padding."""
+        """Every member's pass over each of some views, with this plan's padding."""
         padding = next((kind.padding for kind in self.kinds if kind.padding is not None), None)
         pad = Pad(self.pad_to_multiple, padding) if self.pad_to_multiple > 1 else None
         if pad and self.by_tile and not self.by_tile[0].is_kept_by(View((pad,))):
             pad = None  # The model gets the tile that was asked for.
-        looks = plan_looks(views, weights, pad, [member.share for member in self.ensemble])
-        for look in looks:
+        passes = plan_passes(views, weights, pad, [member.share for member in self.ensemble])
+        for pass_ in passes:
             for kind in self.kinds:
-                kind.check(look.view)
-        return looks
+                kind.check(pass_.view)
+        return passes
 
     def call(
         self, image: Images, args: Sequence[object] = (), kwargs: Mapping[str, object] | None = None
@@ -140,18 +143,20 @@ class Plan(Composite):
 
     @contextmanager
     def running(self, call: Call) -> Iterator[Engine]:
-        """An engine that is ready to show this plan's views of a call to the model."""
+        """A loop that is ready to show this plan's views of a call to the model."""
         self._check_sides(len(call.size))
         with paddle.set_grad_enabled(self.differentiable and paddle.is_grad_enabled()):
-            models = [member.model for member in self.ensemble]
-            yield (
-                self._sweep(Source(call))
-                if self.by_tile
-                else Engine(models, self.outputs, call, self.max_batch)
-            )
+            yield self._loop(Source(call))
+
+    def _loop(self, source: Source) -> Engine:
+        if self.by_tile:
+            tiling, models = self.by_tile
+            return Sweep(models, self.outputs, source, self.max_batch, tiling)
+        models = [member.model for member in self.ensemble]
+        return Engine(models, self.outputs, source.call, self.max_batch)
 
     def _check_sides(self, rank: int) -> None:
-        views = [look.view for look in self.looks]
+        views = [pass_.view for pass_ in self.looks]
         for kind in self.kinds:
             kind.check_sides(views, rank)
             lacks_pairs = kind.needs_flip_pairs and kind.flip_pairs is None
@@ -164,17 +169,9 @@ class Plan(Composite):
                     stacklevel=2,
                 )
 
-    def _sweep(self, source: Source) -> Sweep:
-        assert self.by_tile
-        tiling, models = self.by_tile
-        return Sweep(models, self.outputs, source, self.max_batch, tiling)
-
     def strips(self, source: Source, measured: bool, rows: int) -> Iterator[list[Outcome]]:
         """For a plan that goes by tile: its maps, so many rows at a time, or all its objects."""
-        sweep = self._sweep(source)
-        if self.blends_tiles:
-            return sweep.strips(partial(self._merge_views, sweep, measured), rows)
-        return iter([self.merge(sweep, measured)])
+        return self._strips(self._loop(source), measured, rows)
 
     def outcomes(
         self,
@@ -183,37 +180,25 @@ class Plan(Composite):
         kwargs: Mapping[str, object] | None = None,
         measured: bool = False,
     ) -> list[Outcome]:
-        with self.running(self.call(image, args, kwargs)) as engine:
-            return self.merge(engine, measured)
+        with self.running(self.call(image, args, kwargs)) as loop:
+            return self.merge(loop, measured)
 
     def result(self, call: Call) -> Nested:
         """What a wrapper returns."""
-        with self.running(call) as engine:
-            values = [outcome.returned(call.source) for outcome in self.merge(engine)]
-            return engine.outputs.arrange(values)
+        with self.running(call) as loop:
+            values = [outcome.returned(call.source) for outcome in self.merge(loop)]
+            return loop.outputs.arrange(values)
 
     def prediction(self, call: Call) -> Prediction:
-        with self.running(call) as engine:
-            outcomes = self.merge(engine, measured=True)
-
-            def arranged(
-                measures: Sequence[Array], finishes: Sequence[Callable[[Array], Array]]
-            ) -> Nested:
-                values = [x if x is None else finish(x) for x, finish in zip(measures, finishes)]
-                return engine.outputs.arrange([arrays.tensor(x, call.source) for x in values])
-
-            bounds, _, std, entropy, agreement, used, _ = zip(*outcomes)
-            return Prediction(
-                engine.outputs.arrange([outcome.returned(call.source) for outcome in outcomes]),
-                arranged(std, [bound.finish for bound in bounds]),
-                arranged(entropy, [bound.finish_measure for bound in bounds]),
-                arranged(agreement, [bound.finish_measure for bound in bounds]),
-                arrays.tensor(used[0]),
-            )
+        with self.running(call) as loop:
+            outcomes = self.merge(loop, measured=True)
+            by_output = [outcome.predicted(call.source) for outcome in outcomes]
+        value, std, entropy, agreement = map(loop.outputs.arrange, zip(*by_output))
+        return Prediction(value, std, entropy, agreement, arrays.tensor(outcomes[0].views_used))
 
     def run(self, call: Call) -> Nested:
-        with self.running(call) as engine:
-            return engine.outputs.arrange([outcome.ended() for outcome in self.merge(engine)])
+        with self.running(call) as loop:
+            return loop.outputs.arrange([outcome.ended() for outcome in self.merge(loop)])
 
     def last_operators(self, call: Call) -> None:
         """Its result is a merge, whatever its model ends in."""
@@ -228,58 +213,70 @@ class Plan(Composite):
             raise NotImplementedError(" or ".join(dict.fromkeys(filter(None, obstacles))))
         return replace(self, model=self.model.traceable())
 
-    def merge(self, engine: Engine, measured: bool = False) -> list[Outcome]:
-        if isinstance(engine, Sweep) and self.blends_tiles:
-            return engine.stitched(partial(self._merge_views, engine, measured))
-        return self._merge_views(engine, measured)
+    def merge(self, loop: Engine, measured: bool = False) -> list[Outcome]:
+        """Each output for the whole image. If `measured`, with how far the views disagree."""
+        (outcomes,) = self._strips(loop, measured, rows=loop.call.size[0])
+        return outcomes
+
+    def _strips(self, loop: Engine, measured: bool, rows: int) -> Iterator[list[Outcome]]:
+        """The one place that orders tiles and views. Only blended tiles give several strips."""
+        if isinstance(loop, Sweep) and self.tiling and len(self.looks) == 1:
+            yield loop.stitch_pass(self.looks[0])  # One model in `Tiled` has nothing to merge.
+        elif isinstance(loop, Sweep) and self.blends_tiles:
+            yield from loop.strips(partial(self._merge_views, loop, measured), rows)
+        else:
+            yield self._merge_views(loop, measured)
 
     def _merge_views(
-        self, engine: Engine, measured: bool, tiles: Call | None = None
+        self, loop: Engine, measured: bool, tiles: Call | None = None
     ) -> list[Outcome]:
-        spreads = [bound.spread() for bound in engine.bounds] if measured else []
+        spreads = [bound.spread() for bound in loop.bounds] if measured else []
         merges: list[Any] = []
-        used = np.zeros(max((tiles or engine.call).batch, 0), "int64")
-        growths = engine.growths
-        for look, outputs in self._passes(engine, measured, tiles):
+        used = np.zeros(max((tiles or loop.call).batch, 0), "int64")
+        growths = loop.growths
+        for pass_, outputs in self._undone(loop, measured, tiles):
             if not merges:
-                merges, growths = [bound.merger() for bound in engine.bounds], engine.growths
-            elif engine.growths != growths:  # A finer member has answered, so start over.
-                return self._merge_views(engine, measured, tiles)
-            consumers: list[Merging | Spread] = [*merges, *spreads]
-            for consumer, (x, seen) in zip(consumers, outputs * 2):
-                consumer.add(x, look.weight, seen, look.slots)
-            del x
+                merges, growths = [bound.merger() for bound in loop.bounds], loop.growths
+            elif loop.growths != growths:  # A finer member has answered, so start over.
+                return self._merge_views(loop, measured, tiles)
+            _add(merges, outputs, pass_)
+            _add(spreads, outputs, pass_)
             exited = self.early_exit is not None and outputs[0].seen is not None
             used += arrays.to_numpy(outputs[0].seen).ravel() if exited else 1
-        outcomes = list(map(Outcome.of, engine.bounds, merges))
-        if not measured:
-            return outcomes
-        return [
-            Outcome(bound, value, *spread.measures(merge, value), used, total)
-            for (bound, value, *_, total), spread, merge in zip(outcomes, spreads, merges)
-        ]
+        outcomes = list(map(Outcome.of, loop.bounds, merges))
+        for index, spread in enumerate(spreads):
+            std, entropy, agreement = spread.measures(merges[index], outcomes[index].value)
+            outcomes[index] = outcomes[index]._replace(
+                std=std, entropy=entropy, agreement=agreement, views_used=used
+            )
+        return outcomes
 
-    def _passes(self, engine: Engine, measured: bool, tiles: Call | None) -> Iterator[Pass]:
+    def _undone(self, loop: Engine, measured: bool, tiles: Call | None) -> Iterator[UndonePass]:
         if self.early_exit is not None:
-            return exits.until_settled(engine, self.looks, self.early_exit)
+            return exits.until_settled(loop, self.looks, self.early_exit)
         first, *others = self.looks
-        can_be_outvoted = first.view.hides or first.weight < sum(look.weight for look in others)
+        can_be_outvoted = first.view.hides or first.weight < sum(pass_.weight for pass_ in others)
         if measured or can_be_outvoted or not others:
-            return engine.run(self.looks, tiles, may_grow=True)
-        return self._unless_ids(engine, tiles)
+            return loop.run(self.looks, tiles, may_grow=True)
+        return self._unless_ids(loop, tiles)
 
-    def _unless_ids(self, engine: Engine, tiles: Call | None) -> Iterator[Pass]:
+    def _unless_ids(self, loop: Engine, tiles: Call | None) -> Iterator[UndonePass]:
         """Class ids vote and the first view wins ties, so for those the others are not needed."""
         warned = self.notes.gives_ids
-        stream = engine.run(self.looks[:1] if warned else self.looks, tiles, may_grow=True)
+        stream = loop.run(self.looks[:1] if warned else self.looks, tiles, may_grow=True)
         yield next(stream)
-        self.notes.gives_ids = all(bound.holds_ids for bound in engine.bounds)
+        self.notes.gives_ids = all(bound.holds_ids for bound in loop.bounds)
         if not self.notes.gives_ids:
             yield from stream
-            yield from engine.run(self.looks[1:] if warned else [], tiles, may_grow=True)
+            yield from loop.run(self.looks[1:] if warned else [], tiles, may_grow=True)
         elif not warned:
             warnings.warn(
                 "The model returns class ids, and its other views could not outvote the plain one, "
                 "so only that is run. Use a model that returns scores, or three or more views.",
                 stacklevel=2,
             )
+
+
+def _add(merges: Sequence[Merging | Spread], outputs: Sequence[Undone], pass_: Look) -> None:
+    for merge, (x, seen) in zip(merges, outputs):
+        merge.add(x, pass_.weight, seen, pass_.slots)

@@ -25,7 +25,7 @@ GPU_BATCH = 32
 
 
 class Look(NamedTuple):
-    """One member's look at one distinct view. A single model is member 0."""
+    """One forward pass, of one member on one distinct view. A single model is member 0."""
 
     view: View
     weight: float
@@ -46,7 +46,7 @@ class Look(NamedTuple):
         return self.view_for(model).predict(size).trail[-1]
 
 
-def plan_looks(
+def plan_passes(
     views: Sequence[View],
     weights: Sequence[float],
     pad: Pad | None = None,
@@ -57,7 +57,7 @@ def plan_looks(
     for place, view in enumerate(views):
         if weights[place]:
             places.setdefault(view, []).append(place)
-    looks = [
+    passes = [
         Look(
             replace(view, steps=(*view.steps, pad)) if pad else view,
             share * sum(weights[place] for place in found),
@@ -68,10 +68,10 @@ def plan_looks(
         for member, share in enumerate(shares)
         if share
     ]
-    return sorted(looks, key=lambda look: _departure(look.view))
+    return sorted(passes, key=lambda pass_: _distance_from_plain(pass_.view))
 
 
-def _departure(view: View) -> tuple[int, int, int]:
+def _distance_from_plain(view: View) -> tuple[int, int, int]:
     """How far a view is from the plain image."""
     resampled = sum(isinstance(step, Rescale) or step.hides for step in view.steps)
     off_centre = sum(isinstance(s, Crop) and s.anchor != (0.5, 0.5) for s in view.steps)
@@ -121,10 +121,10 @@ def check_fit(model: Model, call: Call, by_size: Mapping[Size | None, Sequence[L
     """Name every view that a model saved for a fixed size cannot take, before any has run."""
     saved = saved_size(model, call)
     misfits = [
-        f"{look.view.name} ({sizes.show(size)})"
-        for size, looks in by_size.items()
+        f"{pass_.view.name} ({sizes.show(size)})"
+        for size, passes in by_size.items()
         if size and any(side not in (None, found) for side, found in zip(saved, size))
-        for look in looks
+        for pass_ in passes
     ]
     if misfits:
         listing = "; ".join(misfits[:12]) + ("; ..." if len(misfits) > 12 else "")

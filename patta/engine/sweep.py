@@ -1,4 +1,4 @@
-"""The engine for tiles: it cuts each one, has its views shown, and stitches what comes back."""
+"""The loop over tiles: it cuts each one, runs the model on it, and stitches what comes back."""
 
 from __future__ import annotations
 
@@ -22,26 +22,27 @@ from ..support import checks
 from ..views.geometry import Orient, Pad, Rescale, Window
 from ..views.routes import Route, Undone, View
 from ..views.steps import Adjust, Step
-from .loop import Engine, Pass
+from .loop import Engine, UndonePass
 from .outcomes import Outcome
 from .schedule import Look, batch_limit, saved_size
 
 _LARGEST_STRIDE = 64  # Of common models.
 
-Work = Callable[[Call], list[Outcome]]  # What is made of a batch of tiles.
+TileFunction = Callable[[Call], list[Outcome]]  # What is made of a batch of tiles.
 
 
 def is_local(view: View) -> bool:
     """Whether it means the same on a tile as on the image, which a crop or a shift does not."""
 
-    def suits(step: Step) -> bool:
-        if isinstance(step, Rescale):
-            return not isinstance(step.target, tuple)
-        if isinstance(step, Adjust):
-            return not step.reads_whole_image
-        return isinstance(step, (Orient, Pad))
+    return all(map(_is_local_step, view.steps))
 
-    return all(map(suits, view.steps))
+
+def _is_local_step(step: Step) -> bool:
+    if isinstance(step, Rescale):
+        return not isinstance(step.target, tuple)
+    if isinstance(step, Adjust):
+        return not step.reads_whole_image
+    return isinstance(step, (Orient, Pad))
 
 
 class Tiling(NamedTuple):
@@ -123,69 +124,73 @@ class Sweep(Engine):
         # A tile is no larger than the image, unless a model cannot do without the padding.
         tile = tiling.layout(len(self.call.size))[0]
         fixed = map(any, zip(*(saved_size(member, self.call) for member in members)))
-        self._sizes = list(dict.fromkeys([tuple(map(_snug, self.call.size, tile, fixed)), tile]))
+        self._sizes = list(
+            dict.fromkeys([tuple(map(_fitted_side, self.call.size, tile, fixed)), tile])
+        )
 
     def run(
-        self, looks: Sequence[Look], call: Call | None = None, may_grow: bool = False
-    ) -> Iterator[Pass]:
+        self, passes: Sequence[Look], call: Call | None = None, may_grow: bool = False
+    ) -> Iterator[UndonePass]:
         """The undone outputs for the whole image, or for `call`, which is some of its tiles."""
         if call is not None:
-            yield from super().run(looks, call, may_grow)
+            yield from super().run(passes, call, may_grow)
             return
         plain = View().predict(self.call.size)
-        for look in looks:
+        for pass_ in passes:
             outputs = [
-                Undone(x) if bound.kind.is_map else bound.undo(x, plain)
-                for bound, x, *_ in self.stitched_look(look, looks)
+                Undone(x.value) if x.bound.kind.is_map else x.bound.undo(x.value, plain)
+                for x in self.stitch_pass(pass_, passes)
             ]
-            yield Pass(look, outputs)
+            yield UndonePass(pass_, outputs)
             outputs.clear()
 
-    def stitched_look(self, look: Look, peers: Sequence[Look] = ()) -> list[Outcome]:
-        """Maps are undone within their tile. Other outputs are undone as they are stitched.
+    def stitch_pass(self, pass_: Look, peers: Sequence[Look] = ()) -> list[Outcome]:
+        """One pass over every tile.
 
+        Maps are undone within their tile. Other outputs are undone as they are stitched.
         The members among `peers` are shown one tile beforehand, for their strides.
         """
 
-        def work(tiles: Call) -> list[Outcome]:
+        def run_tiles(tiles: Call) -> list[Outcome]:
             for peer in peers:
-                if peer.member in self._unmeasured - {look.member}:
+                if peer.member in self._unknown_strides - {pass_.member}:
                     next(self.read([peer], tiles))
-            ((_, route, values),) = self.read([look], tiles)
+            ((_, route, values),) = self.read([pass_], tiles)
             return [
                 Outcome(bound, bound.undo(x, route).value if bound.kind.is_map else x)
                 for bound, x in zip(self.bounds, values)
             ]
 
-        return self.stitched(work, look.view)
-
-    def stitched(self, work: Work, view: View | None = None) -> list[Outcome]:
-        (outcomes,) = self.strips(work, self.call.size[0], view)
+        (outcomes,) = self.strips(run_tiles, self.call.size[0], pass_.view)
         return outcomes
 
-    def strips(self, work: Work, rows: int, view: View | None = None) -> Iterator[list[Outcome]]:
+    def strips(
+        self, run_tiles: TileFunction, rows: int, view: View | None = None
+    ) -> Iterator[list[Outcome]]:
         """The stitched outcomes, so many rows at a time, each as soon as it is complete."""
-        stitches: list[_Stitch] = []
+        stitchers: list[_Stitcher] = []
         top = 0
-        for corner, outcomes in self._tiles(work):
-            stitches = stitches or [_Stitch(x, self.grid._replace(strip=rows)) for x in outcomes]
+        for corner, outcomes in self._each_tile(run_tiles):
+            stitchers = stitchers or [
+                _Stitcher(x, self.grid._replace(strip=rows)) for x in outcomes
+            ]
             while top + rows <= corner[0]:
-                yield [stitch.take() for stitch in stitches]
+                yield [stitcher.take() for stitcher in stitchers]
                 top += rows
             steps = (Window(corner, self.grid.tile), *(view.steps if view else ()))
             route = View(steps, f"the tile at {corner}").predict(self.call.size)
-            for stitch, outcome in zip(stitches, outcomes):
-                stitch.add(outcome, corner, route)
+            for stitcher, outcome in zip(stitchers, outcomes):
+                stitcher.add(outcome, corner, route)
         for _ in range(top, self.call.size[0], rows):
-            yield [stitch.take() for stitch in stitches]
+            yield [stitcher.take() for stitcher in stitchers]
 
-    def _tiles(self, work: Work) -> Iterator[tuple[Size, list[Outcome]]]:
+    def _each_tile(self, run_tiles: TileFunction) -> Iterator[tuple[Size, list[Outcome]]]:
         """The first tile runs alone, as it shows on which pixels the others may start."""
         size, batch = self.call.size, self.call.batch
         windows = (Window(corner, self._sizes[0]) for corner in self.tiling.grid(size).corners())
         found = next(filter(self.source.has_data, windows), None)
         first = found.start if found else (0,) * len(size)
-        outcomes = self._first_tile(work, first)
+        outcomes = self._first_tile(run_tiles, first)
         (tile,) = self._sizes
         for kind in self.outputs.kinds:
             kind.check(View((Window(first, tile),), f"the tile at {first}"))
@@ -193,40 +198,42 @@ class Sweep(Engine):
         units = tuple(math.lcm(*axis) for axis in zip(*steps))
         self.grid = self.tiling.grid(size, units)._replace(tile=tile)
         yield first, outcomes
+        if found is None:
+            return
 
-        later = (Window(at, tile) for at in self.grid.corners() if found and at > first)
+        later = (Window(at, tile) for at in self.grid.corners() if at > first)
         cuts = ((x.start, self.source.cut(self.call, x)) for x in later if self.source.has_data(x))
         limit = min(batch_limit(model, self.call, tile, self.max_batch) for model in self.members)
         while group := dict(itertools.islice(cuts, max(limit // batch, 1))):
-            outcomes = self._done(work, _joined(list(group.values())))
+            outcomes = self._run_tiles(run_tiles, _batched(list(group.values())))
             for index, corner in enumerate(group):
                 own = itemgetter(slice(index * batch, (index + 1) * batch))
                 yield corner, [x.map(own) for x in outcomes] if len(group) > 1 else outcomes
 
-    def _first_tile(self, work: Work, corner: Size) -> list[Outcome]:
-        """Settles the tile's size."""
+    def _first_tile(self, run_tiles: TileFunction, corner: Size) -> list[Outcome]:
+        """Try a tile that just covers a small image, and else the whole tile."""
         tile, *larger = self._sizes
-        states, unmeasured = [dict(vars(bound)) for bound in self.bounds], set(self._unmeasured)
+        states, unknown = [dict(vars(bound)) for bound in self.bounds], set(self._unknown_strides)
         try:
-            outcomes = self._done(work, self.source.cut(self.call, Window(corner, tile)))
+            outcomes = self._run_tiles(run_tiles, self.source.cut(self.call, Window(corner, tile)))
         except Exception:  # A live model may need its whole tile, and says so in any way.
             if not larger:
                 raise
             for bound, state in zip(self.bounds, states):
                 vars(bound).update(state)
-            self._sizes, self._unmeasured = larger, unmeasured
-            return self._first_tile(work, corner)
+            self._sizes, self._unknown_strides = larger, unknown
+            return self._first_tile(run_tiles, corner)
         self._sizes = [tile]
         return outcomes
 
-    def _done(self, work: Work, tiles: Call) -> list[Outcome]:
+    def _run_tiles(self, run_tiles: TileFunction, tiles: Call) -> list[Outcome]:
         with paddle.no_grad():
-            outcomes = work(tiles)
+            outcomes = run_tiles(tiles)
         plain = View().predict(tiles.size)
         return [_restored(x, plain) for x in outcomes] if self.tiling.in_pixels else outcomes
 
 
-class _Stitch:
+class _Stitcher:
     """One output's tiles, and those of its measures."""
 
     def __init__(self, first: Outcome, grid: Grid) -> None:
@@ -234,7 +241,7 @@ class _Stitch:
         self.layers = {name: first.bound.stitcher(x, grid) for name, x in first.layers.items()}
 
     def add(self, outcome: Outcome, corner: Size, route: Route) -> None:
-        """A measure goes once a tile shows that it has no meaning."""
+        """Drops entropy and agreement if a tile lacks them."""
         self.layers = {name: self.layers[name] for name in outcome.layers}
         for name, x in outcome.layers.items():
             self.layers[name].add(x, corner, route)
@@ -248,13 +255,13 @@ def _restored(outcome: Outcome, route: Route) -> Outcome:
     return outcome.map(lambda x: bound.restore(x, route)) if bound.kind.is_map else outcome
 
 
-def _snug(side: int, tile: int, is_fixed: bool) -> int:
+def _fitted_side(side: int, tile: int, is_fixed: bool) -> int:
     """The least that covers a side, and that any stride which suits the tile divides."""
     unit = math.gcd(tile, _LARGEST_STRIDE)
     return tile if is_fixed else min(tile, math.ceil(side / unit) * unit)
 
 
-def _joined(calls: Sequence[Call]) -> Call:
+def _batched(calls: Sequence[Call]) -> Call:
     markers = {
         key: marker.holding(arrays.concat([call.markers()[key].value for call in calls]))
         for key, marker in calls[0].markers().items()

@@ -16,10 +16,8 @@ from ..models.interface import ArrayLayer, Model, ModelLike, adapt
 from ..support import checks
 from ..views.geometry import Window
 from ..views.routes import View
-from .outcomes import Outcome
 from .plan import Composite, Member, Plan, members_of
-from .schedule import Look
-from .sweep import Source, Sweep, Tiling, is_local
+from .sweep import Source, Tiling, is_local
 
 
 class Tiled(ArrayLayer):
@@ -66,16 +64,17 @@ class Tiled(ArrayLayer):
 
     def forward(self, image: Images, *args: object, **kwargs: object) -> Nested:
         tiles = self._interface()
-        call = Call.of(image, args, kwargs, tiles.channels_last)
-        if len(members_of(tiles.model, tiles.outputs)) > 1:
-            return Plan(tiles, tiles.outputs).result(call)
-        outputs, outcomes = tiles.stitch(call)
+        plan = tiles.plan()
+        with plan.running(Call.of(image, args, kwargs, tiles.channels_last)) as loop:
+            outcomes = plan.merge(loop)
         on_cpu = arrays.cpu_tensor(np.zeros(1))
-        return outputs.arrange([outcome.returned(like=on_cpu) for outcome in outcomes])
+        return loop.outputs.arrange([outcome.returned(like=on_cpu) for outcome in outcomes])
 
 
 @dataclass(frozen=True)
 class Tiles(Composite):
+    """`Tiled` as the engine knows it."""
+
     model: Model
     tiling: Tiling
     outputs: Outputs | None
@@ -106,14 +105,10 @@ class Tiles(Composite):
         raise NotImplementedError("Tiled")
 
     def run(self, call: Call) -> Nested:
-        outputs, outcomes = self.stitch(call)
-        return outputs.arrange([outcome.ended() for outcome in outcomes])
+        return self.plan().run(call)
 
-    def stitch(self, call: Call) -> tuple[Outputs, list[Outcome]]:
-        (member,) = members_of(self.model, self.outputs)
-        sweep = Sweep([member.model], self.outputs, Source(call), None, self.tiling)
-        outcomes = sweep.stitched_look(Look(View(), 1))
-        return sweep.outputs, outcomes
+    def plan(self) -> Plan:
+        return Plan(self.model, self.outputs, tiling=self.tiling)
 
 
 def _unactivated(outputs: Outputs) -> Outputs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -41,8 +42,8 @@ class BoundBoxes(BoundDetections[Boxes]):
         return Undone([rows[has_area(rows)] for rows in images], region)
 
     def merger(self) -> fusion.Fusion:
-        frame, kind = frame_of(self.context.size), self.kind
-        return fusion.Fusion(lambda x: fusion.fuse(x, frame, kind.fusion, kind.iou_threshold).rows)
+        geometry_of = partial(fusion.Geometry, frame_of(self.context.size))
+        return fusion.Fusion(lambda findings: self.kind.fused(findings, geometry_of).rows)
 
     def finish(self, x: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Like PaddleDetection, leave out the batch's padding and divide by `scale_factor`."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn, TypeVar
+from typing import Callable, NoReturn, TypeVar
 
 import numpy as np
 
 from .. import arrays
-from ..merging.fusion import FUSIONS
+from ..merging.fusion import FUSIONS, Finding, Fused, Geometry, fuse
 from ..models.calls import Call
 from ..models.interface import Model
 from ..support import checks
@@ -34,9 +34,10 @@ class Detections(Output):
         for name in ("iou_threshold", "score_floor"):
             self._set(**{name: checks.number(name, getattr(self, name), 0, 1)})
 
-    @property
-    def fusion(self) -> str:
-        return str(self.merge_mode or FUSIONS[0])
+    def fused(
+        self, findings: Sequence[Finding], geometry_of: Callable[[np.ndarray], Geometry]
+    ) -> Fused:
+        return fuse(findings, geometry_of, str(self.merge_mode or FUSIONS[0]), self.iou_threshold)
 
     def graph_obstacle(self) -> str:
         return "box fusion"

@@ -170,9 +170,9 @@ def _fused(kind: Instances, size: Size, views: Sequence[fusion.Finding]) -> Obje
         parts = ([drawn(i).within(box) for i in pair] for pair, box in zip(pairs.T, shared))
         return np.array([patches.iou(a, b) for a, b in parts])
 
-    fused = fusion.fuse(findings, frame_of(size), kind.fusion, kind.iou_threshold, agreement)
+    fused = kind.fused(findings, partial(fusion.Geometry, frame_of(size), agreement=agreement))
     groups: list[list[Sighting]] = [[] for _ in fused.rows]
-    for group, target, say in zip(sightings, fused.targets, fused.says):
+    for group, target, strength in zip(sightings, fused.targets, fused.strengths):
         if target >= 0:
-            groups[target] += [one._replace(weight=one.weight * say) for one in group]
+            groups[target] += [one._replace(weight=one.weight * strength) for one in group]
     return Objects(fused.rows, groups, None)

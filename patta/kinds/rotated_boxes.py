@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import shapely
@@ -50,8 +51,8 @@ class BoundRotatedBoxes(BoundDetections[RotatedBoxes]):
         return Undone(images, region)
 
     def merger(self) -> Fusion:
-        frame, kind = _frame(self.context.size), self.kind
-        return Fusion(lambda x: polygons.fuse(x, frame, kind.fusion, kind.iou_threshold))
+        geometry_of = partial(polygons.Rotated, _frame(self.context.size))
+        return Fusion(lambda findings: self.kind.fused(findings, geometry_of).rows)
 
     def finish(self, x: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [

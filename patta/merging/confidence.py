@@ -65,11 +65,13 @@ class Spread:
         if self.classes is None or not self.classes.is_choice:
             return std, None, None
         mean, shares = self.probabilities.result(), self.votes.result()
+        # A mean of roots is no probability, so a threshold has no meaning on it.
+        is_root = merge.mode == "tsharpen" and self.classes.independent
+        chosen = self.classes.votes(mean if is_root else value / merge.scale(value))
         if self.classes.independent:
-            is_yes = self.classes.votes(mean if merge.mode in ("sum", "tsharpen") else value)
-            agreement = shares * is_yes + (1 - shares) * (1 - is_yes)
+            agreement = shares * chosen + (1 - shares) * (1 - chosen)
             return std, _surprise(mean) + _surprise(1 - mean), agreement
-        agreement = arrays.total(shares * self.classes.votes(value), self.classes.axis)
+        agreement = arrays.total(shares * chosen, self.classes.axis)
         return std, arrays.total(_surprise(mean), self.classes.axis), agreement
 
 

@@ -1,7 +1,7 @@
 """Merges the boxes that several views or tiles found in one image.
 
-Rows are `(label, score, x1, y1, x2, y2)`. The model has already told its own boxes apart, so only
-boxes of different views are ever joined.
+Rows are a label, a score and coordinates, which a `Geometry` reads. The model has already told its
+own boxes apart, so only boxes of different views are ever joined.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ FUSIONS = ("wbf", "nms")
 
 # A box that ends within so many pixels of a view's edge may be cut off there. YOLO's stop at 1.
 EDGE = 1.5
-
+_OUTWARD = np.array([-1, -1, 1, 1])
 
 # From `[2, pairs]` of rows and the box that both their views showed, how alike each pair is there.
 Agreement = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -28,13 +28,13 @@ Agreement = Callable[[np.ndarray, np.ndarray], np.ndarray]
 class Finding(NamedTuple):
     rows: Array  # Or objects that hold rows, which their kind unpacks.
     weight: float
-    region: np.ndarray  # The part of the image that the view showed, as a box.
+    region: np.ndarray  # The part of the image that the view showed, as its `Geometry` takes it.
 
 
 class Fused(NamedTuple):
     rows: np.ndarray  # Best first.
     targets: np.ndarray  # For each row that went in: the one that it became, or -1.
-    says: np.ndarray  # And how much it counts in that one.
+    strengths: np.ndarray  # And how much it counts in that one.
 
 
 class Fusion:
@@ -76,76 +76,109 @@ def likeness(shared: np.ndarray, areas: np.ndarray) -> np.ndarray:
     return (shared / (areas.sum(0) - shared + 1e-12) + shared / (areas.min(0) + 1e-12)) / 2
 
 
-def is_cut(boxes: np.ndarray, region: np.ndarray, frame: np.ndarray) -> np.ndarray:
-    """Whether boxes reach an edge of the region that is not the image's own."""
-    outward = np.array([-1, -1, 1, 1])
-    is_inner = (frame - region) * outward > 1e-3
-    return (is_inner & ((region - boxes) * outward < EDGE)).any(axis=-1)
+class Geometry:
+    """What fusion needs to know of the boxes' shape. This one is for upright x1, y1, x2, y2.
+
+    `frame` is the image, and `regions` holds the part of it that each view showed. A box is cut if
+    it reaches an edge of its region that is not the image's own.
+    """
+
+    def __init__(
+        self, frame: np.ndarray, regions: np.ndarray, agreement: Agreement | None = None
+    ) -> None:
+        self.regions, self.agreement = regions, agreement
+        self.is_inner = (frame - regions) * _OUTWARD > 1e-3
+        self.hides = bool(self.is_inner.any())
+
+    def shapes(self, rows: np.ndarray) -> np.ndarray:
+        return rows[:, 2:]
+
+    def bounds(self, rows: np.ndarray) -> np.ndarray:
+        return rows[:, 2:]
+
+    def overlaps(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The IoU of each pair of rows."""
+        return iou(a[:, 2:], b[:, 2:])
+
+    def is_cut(self, shapes: np.ndarray, views: np.ndarray | int) -> np.ndarray:
+        is_near = (self.regions[views] - shapes) * _OUTWARD < EDGE
+        return (self.is_inner[views] & is_near).any(axis=-1)
+
+    def likeness(self, shapes: np.ndarray, pairs: np.ndarray, views: np.ndarray) -> np.ndarray:
+        """How alike each pair is, in the part that both its views showed."""
+        shared = clip(*self.regions[views[pairs]])
+        if self.agreement:
+            return self.agreement(pairs, shared)
+        parts = clip(shapes[pairs], shared)
+        return likeness(area(clip(*parts)), area(parts))
+
+    def joined(self, rows: np.ndarray, groups: np.ndarray, views: np.ndarray) -> np.ndarray:
+        """For each row, the coordinates of one box around all the pieces in its group."""
+        start, end = rows[:, 2:4].copy(), rows[:, 4:].copy()
+        _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
+        np.minimum.at(start, firsts[inverse], rows[:, 2:4])
+        np.maximum.at(end, firsts[inverse], rows[:, 4:])
+        return np.hstack([start, end])[firsts[inverse]]
+
+    def lined_up(self, rows: np.ndarray, leaders: np.ndarray) -> np.ndarray:
+        """Each row's coordinates, in an order in which they can be averaged with its leader's."""
+        return rows[:, 2:]
 
 
 def fuse(
     findings: Sequence[Finding],
-    frame: np.ndarray,
+    geometry_of: Callable[[np.ndarray], Geometry],
     mode: str,
     threshold: float,
-    agreement: Agreement | None = None,
 ) -> Fused:
-    """A cut object and another are one if they agree, by `agreement` or else by their boxes."""
-    rows, views, weights = pooled(findings)
-    kept = np.ones(len(rows), bool)
-    leaders, strengths = np.arange(len(rows)), strengths_of(rows, weights)
-
-    def could_see(fused: np.ndarray) -> np.ndarray:
-        return np.sum([f.weight * ~is_cut(fused[:, 2:], f.region, frame) for f in findings], 0)
-
-    if len(findings) == 1 or not len(rows):  # With nothing to merge, the model's own boxes stand.
-        fused = rows
-    else:
-        regions = np.array([found.region for found in findings])[views]
-        kept = _mend_cut_boxes(rows, views, regions, frame, threshold, agreement)
-        rows, views, weights = rows[kept], views[kept], weights[kept]
-        pairs = neighbours(rows[:, 0], rows[:, 2:], views)
-        leaders = group(pairs, iou(*rows[pairs, 2:]), threshold, views, strengths[kept])
-        is_wbf = mode == "wbf"
-        fused = averaged(rows, leaders, weights, could_see) if is_wbf else rows[np.unique(leaders)]
-        if not is_wbf:  # The others then only fill in what the best one's view did not show.
-            strengths[kept] *= np.where(leaders == np.arange(len(rows)), 1, 1e-6)
-    ranks = np.argsort(np.argsort(-fused[:, 1], kind="stable"))
-    targets = np.full(len(kept), -1)
-    targets[kept] = ranks[np.unique(leaders, return_inverse=True)[1]]
-    return Fused(best_first(fused), targets, strengths)
-
-
-def pooled(findings: Sequence[Finding]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """All the rows, with the view and the weight of each."""
+    """One image's boxes, from what each view found. `geometry_of` is given the views' regions."""
+    rows = np.concatenate([found.rows for found in findings]).astype("float64")
     views = np.repeat(np.arange(len(findings)), [len(found.rows) for found in findings])
-    weights = np.array([found.weight for found in findings], "float64")[views]
-    return np.concatenate([found.rows for found in findings]).astype("float64"), views, weights
+    weights = np.array([found.weight for found in findings], "float64")
+    # How much each row counts. It is never 0, so that a group's mean is defined.
+    strengths = np.maximum(rows[:, 1] * weights[views], 1e-30)
+    kept, leaders, fused = np.ones(len(rows), bool), np.arange(len(rows)), rows
+    if len(findings) > 1 and len(rows):  # With nothing to merge, the model's own boxes stand.
+        geometry = geometry_of(np.array([found.region for found in findings]))
+        if geometry.hides:
+            kept = _mend_cut_boxes(rows, views, geometry, threshold)
+        rows, views = rows[kept], views[kept]
+        pairs = neighbours(rows[:, 0], geometry.bounds(rows), views)
+        leaders = group(pairs, geometry.overlaps(*rows[pairs]), threshold, views, strengths[kept])
+        if mode == "wbf":
+            rows[:, 2:] = geometry.lined_up(rows, leaders)
+            fused, found_by = _averaged(rows, leaders, strengths[kept], weights[views])
+            # A view that could see a box, and did not, gives it a score of 0.
+            fused[:, 1] /= np.maximum(found_by, _could_see(fused, weights, geometry))
+        else:  # The others only fill in what the best one's view did not show.
+            fused = rows[np.unique(leaders)]
+            strengths[kept] *= np.where(leaders == np.arange(len(rows)), 1, 1e-6)
+    order = np.argsort(-fused[:, 1], kind="stable")
+    targets = np.full(len(kept), -1)
+    targets[kept] = np.argsort(order)[np.unique(leaders, return_inverse=True)[1]]
+    return Fused(fused[order].astype("float32"), targets, strengths)
 
 
-def strengths_of(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """How much each row counts. It is never 0, so that a group's mean is defined."""
-    return np.maximum(rows[:, 1] * weights, 1e-30)
-
-
-def averaged(
-    rows: np.ndarray,
-    leaders: np.ndarray,
-    weights: np.ndarray,
-    could_see: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
-    """A row for each group. A view that could see a box, and did not, gives it a score of 0."""
+def _averaged(
+    rows: np.ndarray, leaders: np.ndarray, strengths: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's mean box with its total strength as the score, and its views' total weight."""
     leaders, groups = np.unique(leaders, return_inverse=True)
-    fused, strengths = rows[leaders], strengths_of(rows, weights)
-    totals = np.bincount(groups, strengths)
+    fused = rows[leaders]
+    fused[:, 1] = np.bincount(groups, strengths)
     for column in range(2, rows.shape[1]):
-        fused[:, column] = np.bincount(groups, strengths * rows[:, column]) / totals
-    fused[:, 1] = totals / np.maximum(np.bincount(groups, weights), could_see(fused))
-    return fused
+        fused[:, column] = np.bincount(groups, strengths * rows[:, column]) / fused[:, 1]
+    return fused, np.bincount(groups, weights)
 
 
-def best_first(rows: np.ndarray) -> np.ndarray:
-    return rows[np.argsort(-rows[:, 1], kind="stable")].astype("float32")
+def _could_see(rows: np.ndarray, weights: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """The weight of the views that showed all of each box."""
+    if not geometry.hides:
+        return weights.sum()
+    shapes, total = geometry.shapes(rows), np.zeros(len(rows))
+    for view, weight in enumerate(weights):
+        total += weight * ~geometry.is_cut(shapes, view)
+    return total
 
 
 def neighbours(labels: np.ndarray, boxes: np.ndarray, views: np.ndarray) -> np.ndarray:
@@ -218,26 +251,17 @@ def _joined(
 
 
 def _mend_cut_boxes(
-    rows: np.ndarray,
-    views: np.ndarray,
-    regions: np.ndarray,
-    frame: np.ndarray,
-    threshold: float,
-    agreement: Agreement | None,
+    rows: np.ndarray, views: np.ndarray, geometry: Geometry, threshold: float
 ) -> np.ndarray:
     """Which rows to keep. A cut box gives way to a whole one, or grows to join its other pieces."""
-    boxes = rows[:, 2:]
-    cut = is_cut(boxes, regions, frame)
+    shapes = geometry.shapes(rows)
+    cut = geometry.is_cut(shapes, views)
     if not cut.any():
         return ~cut
-    pairs = neighbours(rows[:, 0], boxes, views)
+    pairs = neighbours(rows[:, 0], geometry.bounds(rows), views)
     pairs = pairs[:, cut[pairs].any(0)]
-    shared = clip(*regions[pairs])
-    parts = clip(boxes[pairs], shared)
-    overlaps = agreement(pairs, shared) if agreement else likeness(area(clip(*parts)), area(parts))
-    leaders = group(pairs, overlaps, threshold, views, rows[:, 1], chains=True)
-    np.minimum.at(joined_start := boxes[:, :2].copy(), leaders, boxes[:, :2])
-    np.maximum.at(joined_end := boxes[:, 2:].copy(), leaders, boxes[:, 2:])
+    alike = geometry.likeness(shapes, pairs, views)
+    leaders = group(pairs, alike, threshold, views, rows[:, 1], chains=True)
     is_piece = ~np.isin(leaders, leaders[~cut])
-    boxes[is_piece] = np.hstack([joined_start, joined_end])[leaders[is_piece]]
+    rows[is_piece, 2:] = geometry.joined(rows[is_piece], leaders[is_piece], views[is_piece])
     return ~cut | is_piece

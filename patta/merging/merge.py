@@ -114,6 +114,10 @@ class Merge:
             return arrays.only_if(self.tally.partly.min() > 0, result)
         return result
 
+    def scale(self, like: Array) -> Array:
+        """What a probability of 1 comes to in the result. In a sum, that may differ by pixel."""
+        return self.tally.total(like) if self.mode == "sum" else 1
+
 
 class Running:
     """Every named mode is a sum or an extreme of some function of the scores."""

@@ -1,15 +1,13 @@
-"""Merges rotated boxes by the rules of `fusion`. Rows are `(label, score, x1, y1, ..., x4, y4)`."""
+"""The geometry of rotated boxes. Rows are `(label, score, x1, y1, ..., x4, y4)`."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 import shapely
 
 from . import fusion
-from .fusion import Finding
 
 _ORDERS = np.array(list(itertools.permutations(range(4))))
 
@@ -19,43 +17,48 @@ def of(rows: np.ndarray) -> np.ndarray:
     return shapely.convex_hull(shapely.linestrings(rows[:, -8:].reshape(-1, 4, 2)))
 
 
-def _bounds(rows: np.ndarray) -> np.ndarray:
-    corners = rows[:, 2:].reshape(-1, 4, 2)
-    return np.hstack([corners.min(1), corners.max(1)])
+class Rotated(fusion.Geometry):
+    """The frame and the regions are polygons."""
 
+    def __init__(self, frame: shapely.Polygon, regions: np.ndarray) -> None:
+        self.regions = regions
+        # It is shrunk a little, to drop the slivers that rounding leaves.
+        self.hidden = shapely.buffer(shapely.difference(frame, regions), -1e-3)
+        self.hides = not shapely.is_empty(self.hidden).all()
 
-def fuse(
-    findings: Sequence[Finding], frame: shapely.Polygon, mode: str, threshold: float
-) -> np.ndarray:
-    """One `[N, 10]` array, best first. A finding's region is a polygon."""
-    rows, views, weights = fusion.pooled(findings)
-    if len(findings) == 1 or not len(rows):
-        return fusion.best_first(rows)
-    regions = np.array([found.region for found in findings])
-    # It is shrunk a little, to drop the slivers that rounding leaves.
-    hidden = shapely.buffer(shapely.difference(frame, regions), -1e-3)
-    kept = _mend_cut_boxes(rows, views, regions[views], hidden[views], threshold)
-    rows, views, weights = rows[kept], views[kept], weights[kept]
-    strengths = fusion.strengths_of(rows, weights)
-    pairs = fusion.neighbours(rows[:, 0], _bounds(rows), views)
-    leaders = fusion.group(pairs, overlaps(*rows[pairs]), threshold, views, strengths)
-    if mode == "nms":
-        return fusion.best_first(rows[np.unique(leaders)])
-    rows[:, 2:] = _in_order_of(rows, rows[leaders]).reshape(-1, 8)
+    def shapes(self, rows: np.ndarray) -> np.ndarray:
+        return of(rows)
 
-    def could_see(fused: np.ndarray) -> np.ndarray:
-        is_whole = ~shapely.dwithin(of(fused), hidden[:, None], fusion.EDGE)
-        return np.array([found.weight for found in findings]) @ is_whole
+    def bounds(self, rows: np.ndarray) -> np.ndarray:
+        corners = rows[:, 2:].reshape(-1, 4, 2)
+        return np.hstack([corners.min(1), corners.max(1)])
 
-    return fusion.best_first(fusion.averaged(rows, leaders, weights, could_see))
+    def overlaps(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return overlaps(a, b)
 
+    def is_cut(self, shapes: np.ndarray, views: np.ndarray | int) -> np.ndarray:
+        return shapely.dwithin(shapes, self.hidden[views], fusion.EDGE)
 
-def _in_order_of(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """`[N, 4, 2]`: each row's corners, in the order that lies nearest to the other row's."""
-    corners, targets = (x[:, 2:].reshape(-1, 4, 2) for x in (rows, others))
-    nearness = corners @ targets.transpose(0, 2, 1)
-    best = _ORDERS[nearness[:, _ORDERS, range(4)].sum(-1).argmax(1)]
-    return np.take_along_axis(corners, best[..., None], 1)
+    def likeness(self, shapes: np.ndarray, pairs: np.ndarray, views: np.ndarray) -> np.ndarray:
+        shared = shapely.intersection(*self.regions[views[pairs]])
+        parts = shapely.intersection(shapes[pairs], shared)
+        return fusion.likeness(shapely.area(shapely.intersection(*parts)), shapely.area(parts))
+
+    def joined(self, rows: np.ndarray, groups: np.ndarray, views: np.ndarray) -> np.ndarray:
+        corners, shapes = rows[:, 2:].copy(), of(rows)
+        found, counts = np.unique(groups, return_counts=True)
+        for group in found[counts > 1]:
+            pieces = groups == group
+            outline = _joined(shapes[pieces], self.regions[views[pieces]])
+            corners[pieces] = np.resize(shapely.get_coordinates(outline), 8)
+        return corners
+
+    def lined_up(self, rows: np.ndarray, leaders: np.ndarray) -> np.ndarray:
+        """The order of the corners that lies nearest to the leader's."""
+        corners = rows[:, 2:].reshape(-1, 4, 2)
+        nearness = corners @ corners[leaders].transpose(0, 2, 1)
+        best = _ORDERS[nearness[:, _ORDERS, range(4)].sum(-1).argmax(1)]
+        return np.take_along_axis(corners, best[..., None], 1).reshape(-1, 8)
 
 
 def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -96,28 +99,6 @@ def _span_within(outline: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np
 def _integral(outline: np.ndarray, start: np.ndarray | int, end: np.ndarray | int) -> np.ndarray:
     swept = (outline.conj() * np.roll(outline, -1, 0)).imag / 2
     return (swept * np.maximum(end - start, 0)).sum(0)
-
-
-def _mend_cut_boxes(
-    rows: np.ndarray, views: np.ndarray, regions: np.ndarray, hidden: np.ndarray, threshold: float
-) -> np.ndarray:
-    """Which rows to keep. A cut box gives way to a whole one, or grows to join its other pieces."""
-    if shapely.is_empty(hidden).all():
-        return np.ones(len(rows), bool)
-    shapes = of(rows)
-    cut = shapely.dwithin(shapes, hidden, fusion.EDGE)
-    pairs = fusion.neighbours(rows[:, 0], _bounds(rows), views)
-    pairs = pairs[:, cut[pairs].any(0)]
-    parts = shapely.intersection(shapes[pairs], shapely.intersection(*regions[pairs]))
-    alike = fusion.likeness(shapely.area(shapely.intersection(*parts)), shapely.area(parts))
-    leaders = fusion.group(pairs, alike, threshold, views, rows[:, 1], chains=True)
-    is_piece = ~np.isin(leaders, leaders[~cut])
-    joined, counts = np.unique(leaders[is_piece], return_counts=True)
-    for leader in joined[counts > 1]:
-        pieces = leaders == leader
-        outline = _joined(shapes[pieces], regions[pieces])
-        rows[pieces, 2:] = np.resize(shapely.get_coordinates(outline), 8)
-    return ~cut | is_piece
 
 
 def _joined(pieces: np.ndarray, regions: np.ndarray) -> shapely.Polygon:

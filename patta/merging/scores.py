@@ -27,7 +27,8 @@ def check_activation(activation: Activation) -> Activation:
 
 def check_threshold(threshold: Threshold) -> Threshold:
     if isinstance(threshold, Iterable):
-        return tuple(checks.number("threshold", value, 0, 1) for value in threshold)
+        values = checks.listed("threshold", threshold)
+        return tuple(checks.number("threshold", value, 0, 1) for value in values)
     return checks.number("threshold", threshold, 0, 1)
 
 

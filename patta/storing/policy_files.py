@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +25,7 @@ from ..kinds.vectors import Vectors
 from ..merging.merge import MODES
 from ..models.interface import ModelLike
 from ..policies.manual import Choice
-from ..policies.policy import Views, as_policy
+from ..policies.policy import Views
 from ..support import checks, documents
 from ..support.atomic import write_text
 from ..transforms import FiveCrops
@@ -87,7 +88,7 @@ def save_policy(wrapper: TTAWrapper, path: str | os.PathLike[str]) -> None:
         head["members"] = list(map(members.mark_of, wrapper.model.models))
     views = [
         {"weight": weight, "steps": [_step_entry(t, x) for t, x in recipe if t.steps(x)]}
-        for recipe, weight in zip(as_policy(wrapper.transforms).recipes, plan.weights)
+        for recipe, weight in zip(wrapper.transforms.recipes, plan.weights)
     ]
     # A line for each view is easier to edit than a line for each number.
     fields = "".join(f'  "{name}": {_json(value)},\n' for name, value in head.items())
@@ -201,17 +202,28 @@ def _field(location: tuple[Any, ...]) -> str:
 def _outputs(policy: schema.Policy) -> Kinds:
     kinds: dict[Any, Output] = {}
     for index, entry in enumerate(policy.outputs):
+        kind = _KINDS[checks.choice(f"outputs[{index}].kind", entry.kind, _KINDS)]
         with _blaming(f"outputs[{index}]"):
             if entry.key in kinds or (entry.key is None and len(policy.outputs) > 1):
                 raise ValueError("each of several outputs needs a key of its own.")
             if policy.returns != "dict":
                 checks.whole("key", entry.key, low=0, high=1000)
             options = entry.model_dump(exclude={"kind", "key"}, exclude_none=True)
-            kinds[entry.key] = _KINDS[entry.kind](**options)
+            kinds[entry.key] = _kind_with(kind, options)
     if policy.returns == "dict":
         return kinds.get(None, kinds)
     listed = [kinds.get(position) for position in range(max(max(kinds) + 1, policy.length))]
     return tuple(listed) if policy.returns == "tuple" else listed
+
+
+def _kind_with(kind: type[Output], options: Mapping[str, Any]) -> Output:
+    annotations = {field.name: str(field.type) for field in dataclasses.fields(kind)}
+    for name, value in options.items():
+        checks.choice("option", name, annotations)
+        # A kind takes anything as a switch, and the text "false" would be true.
+        if "bool" in annotations[name] and not isinstance(value, (bool, int, float)):
+            raise ValueError(f"{name} must be true or false, not {value!r}.")
+    return kind(**options)
 
 
 def _views(policy: schema.Policy) -> Views:

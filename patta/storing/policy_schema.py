@@ -4,9 +4,6 @@ from typing import Any, Literal, Optional, Union
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Activation = Optional[Literal["softmax", "sigmoid"]]
-Switch = Union[bool, float, None]  # Any number but 0 is true.
-
 
 class Part(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
@@ -24,33 +21,10 @@ class View(Part):
 
 
 class Output(Part):
-    kind: Literal[
-        "Label",
-        "Mask",
-        "Heatmap",
-        "Keypoints",
-        "Boxes",
-        "Image",
-        "Vectors",
-        "Instances",
-        "RotatedBoxes",
-    ]
+    model_config = ConfigDict(extra="allow")  # The kind's own options, which the kind checks.
+
+    kind: str
     key: Union[str, int, None] = None
-    merge_mode: Optional[str] = None
-    activation: Activation = None
-    flip_pairs: Optional[list[list[int]]] = None
-    side_axis: Optional[int] = None
-    shift: Union[bool, float, None] = None
-    multi_label: Optional[bool] = None
-    threshold: Union[float, list[float], None] = None
-    channels_last: Optional[bool] = None
-    scaled: Switch = None
-    pixel_centers: Switch = None
-    iou_threshold: Optional[float] = None
-    score_floor: Optional[float] = None
-    channels: Optional[list[int]] = None
-    unit: Optional[bool] = None
-    value_range: Optional[list[float]] = None
 
 
 class Policy(Part):
@@ -59,7 +33,7 @@ class Policy(Part):
     returns: Literal["dict", "list", "tuple"] = "dict"  # Of outputs that have keys.
     length: int = Field(0, ge=0, le=1001)  # Of a list or tuple that ends in skipped outputs.
     merge_mode: str = "mean"
-    activation: Activation = None
+    activation: Optional[Literal["softmax", "sigmoid"]] = None
     early_exit: Union[bool, float] = False
     pad_to_multiple: int = 1
     data_format: str = "NCHW"

@@ -19,9 +19,9 @@ from .steps import Frames, Opaque, Points, Step
 WHOLLY_SEEN = 0.99999  # A cell that is blended with fill or filler counts as unseen.
 
 
-def _is_whole(seen: Array) -> Array:
-    """A bicubic resize or a sharpening takes ones above 1 where they meet zeros."""
-    return arrays.library(seen).abs(seen - 1) < 1 - WHOLLY_SEEN
+def _whole_cells(seen: Array) -> Array:
+    """Zeros wherever ones have met zeros. A bicubic resize or a sharpening overshoots there."""
+    return (arrays.library(seen).abs(seen - 1) < 1 - WHOLLY_SEEN).astype("float32")
 
 
 def _ones(size: Size, like: Array) -> Array:
@@ -162,7 +162,8 @@ class Route:
             if seen is None and step.hides:
                 seen = arrays.library(x).ones_like(x[:1, :1], dtype="float32")
             if seen is not None:
-                seen = _is_whole(step.undo_seen(seen, frames, cells)).astype("float32")
+                seen = step.undo_seen(seen, frames, cells)
+                seen = _whole_cells(seen) if step.blends else seen
             x = step.undo_dense(x, frames, cells)
         # A model whose stride differs by axis gives a turned image a map of another size.
         is_off = not arrays.tracing() and tuple(x.shape[2:]) != canvas
@@ -180,8 +181,8 @@ class Route:
             return None
         clean = _ones(self.trail[first], like=x)
         for step in steps[first:]:
-            clean = _is_whole(step.spread_fill(clean)).astype("float32")
-        return _is_whole(fit(clean, sizes.size_of(x, 2))).astype("float32")
+            clean = _whole_cells(step.spread_fill(clean))
+        return _whole_cells(fit(clean, sizes.size_of(x, 2)))
 
     def coverage(self, cells: Size, canvas: Size, like: Array) -> Array:
         """`[1, 1, *canvas]`, with ones where a map of `cells` has a vote and zeros elsewhere."""
