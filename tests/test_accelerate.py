@@ -12,9 +12,21 @@ from patta.models import live
 from patta.models.interface import adapt
 
 
+def conversions_of(net):
+    """A list that gains an item each time that the Layer, or a copy of it, is converted."""
+    conversions = []
+
+    def note(*_):
+        if not paddle.in_dynamic_mode():
+            conversions.append(None)
+
+    net.register_forward_pre_hook(note)
+    return conversions
+
+
 def test_one_graph_serves_every_size_of_a_snapshot():
     net = SegNet()
-    fast = tta.accelerate(net)
+    conversions, fast = conversions_of(net), tta.accelerate(net)
     assert net.training
     images = [noise(1 + i % 2, 3, 9 + i, 20 - i) for i in range(6)]
     expected = [eager(net, x) for x in images]
@@ -22,7 +34,7 @@ def test_one_graph_serves_every_size_of_a_snapshot():
     fast.train()
     for x, y in zip(images, expected):
         close(fast(x), y)
-    assert len(fast.graphs) == 1
+    assert len(conversions) == 1
 
 
 class Structured(nn.Layer):
@@ -53,11 +65,14 @@ class SizeInPython(nn.Layer):
 
 def test_a_layer_that_needs_its_size_gets_a_bounded_set_of_graphs(monkeypatch):
     monkeypatch.setattr(live, "KEPT_GRAPHS", 2)
-    fast = tta.accelerate(SizeInPython())
-    for width in (4, 5, 6, 4):
+    net, is_converted = SizeInPython(), []
+    conversions, fast = conversions_of(net), tta.accelerate(net)
+    for width in (4, 5, 6, 5, 4):
         x = noise(1, 3, 4, width)
-        close(fast(x), eager(SizeInPython(), x))
-    assert len(fast.graphs) == 2
+        conversions.clear()
+        close(fast(x), eager(net, x))
+        is_converted.append(bool(conversions))
+    assert is_converted == [True, True, True, False, True]
 
 
 class Random(nn.Layer):
@@ -78,11 +93,14 @@ def test_a_layer_that_cannot_be_converted_says_why(layer):
 
 
 def test_a_bad_input_gets_the_layers_own_error():
-    fast = tta.accelerate(SegNet())
+    net = SegNet()
+    conversions, fast = conversions_of(net), tta.accelerate(net)
     with pytest.raises(ValueError, match="channel"):
         fast(noise(1, 2, 8, 8))
     fast(noise(1, 3, 8, 8))
-    assert not fast.needs_fixed_shapes
+    conversions.clear()
+    fast(noise(1, 3, 9, 9))
+    assert not conversions
 
 
 def test_threads_that_start_during_the_conversion():

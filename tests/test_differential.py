@@ -5,6 +5,7 @@ Each version of Paddle saves in its own format, so the two runs of the tests cov
 
 import os
 from contextlib import suppress
+from functools import cache
 
 import pytest
 from differential import chain, compare, odd_shapes, with_statistics
@@ -20,24 +21,33 @@ if "PATTA_CHAINS" in os.environ:
     ARCHITECTURES += ["alexnet", "vgg11", "inception_v3", "shufflenet_v2_swish"]
 
 
+@pytest.fixture(scope="module")
+def saved_chain(tmp_path_factory):
+    """A chain and its prefix, which is None if Paddle cannot work out the chain's free sides."""
+
+    @cache
+    def saved(seed):
+        net = chain(seed)
+        with suppress(ValueError):
+            return net, save(net, tmp_path_factory.mktemp("chain") / "model")
+        return net, None
+
+    return saved
+
+
 @pytest.mark.parametrize("backend", ["auto", "inference"])
 @pytest.mark.parametrize("seed", range(CHAINS))
 @pytest.mark.filterwarnings("ignore:.*slower path")
-def test_a_generated_chain(tmp_path, seed, backend):
-    net = chain(seed)
-    try:
-        prefix = save(net, tmp_path / "model")
-    except ValueError:
-        pytest.skip("Paddle cannot work out the free sides of some chains")
+def test_a_generated_chain(saved_chain, seed, backend):
+    net, prefix = saved_chain(seed)
+    if prefix is None:
+        pytest.skip("Paddle cannot save this chain")
     compare(net, tta.load_model(prefix, backend), odd_shapes(seed, 6, 8, 50), seed)
 
 
-def test_most_chains_are_compared_on_a_fast_back_end(tmp_path):
-    backends = []
-    for seed in range(6):
-        with suppress(ValueError):
-            backends.append(tta.load_model(save(chain(seed), tmp_path / str(seed))).backend)
-    assert backends.count("openvino") >= 3
+def test_most_chains_are_compared_on_a_fast_back_end(saved_chain):
+    prefixes = [saved_chain(seed)[1] for seed in range(6)]
+    assert [tta.load_model(prefix).backend for prefix in prefixes if prefix].count("openvino") >= 3
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

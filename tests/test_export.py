@@ -15,6 +15,14 @@ from patta import aliases
 
 FREE = [None, 3, None, None]
 FLIP, D4 = aliases.hflip_transform(), aliases.d4_transform()
+# A graph's cost grows faster than its views, so each test has only those that it needs.
+TURNS = tta.OneOf([FLIP, tta.Transpose()])
+
+
+def crops(places, *size):
+    """Some of the four corners and the centre."""
+    views = list(aliases.five_crop_transform(*size))
+    return [views[place] for place in places]
 
 
 class Ids(SegNet):
@@ -47,30 +55,23 @@ COLOURS = tta.OneOf(
         tta.Sharpen([3]),
     ]
 )
-MOVES = tta.OneOf(
-    [
-        tta.Rotate([20]),
-        tta.Zoom([1.2]),
-        tta.Translate([(0.1, -3)]),
-        tta.HorizontalShift([-0.3]),
-        tta.Scale([0.7, 1.1], "linear"),
-        tta.Scale([1.3]),
-        tta.Transpose(),
-    ]
-)
+WARPS = [(tta.Rotate([20]), 20), (tta.Zoom([1.2]), 1.2), (tta.Translate([(0.1, -3)]), (0.1, -3))]
+MOVES = [(tta.HorizontalShift([-0.3]), -0.3), (tta.Scale([1.3]), 1.3), (tta.Transpose(), True)]
+SHRUNK = [(tta.Scale([0.7], "linear"), 0.7)]
 POSE_KINDS = {
     "maps": tta.Heatmap(flip_pairs=[(0, 1)], shift=True),
     "points": tta.Keypoints(scaled=True, flip_pairs=[(0, 1)]),
 }
 WRAPPERS = {
     "flip": lambda: Segment(SegNet(), FLIP),
-    "moves": lambda: Segment(SegNet(), MOVES, "gmean", activation="softmax", pad_to_multiple=8),
-    "crops": lambda: Segment(SegNet(), aliases.five_crop_transform(), "max"),
-    "ids": lambda: Segment(Ids(), D4),
-    "votes": lambda: Classify(Classifier(), aliases.ten_crop_transform(24, 24), "vote"),
+    "warps": lambda: Segment(SegNet(), tta.Views([[], WARPS]), "gmean", activation="softmax"),
+    "moves": lambda: Segment(SegNet(), tta.Views([SHRUNK, MOVES]), pad_to_multiple=8),
+    "crops": lambda: Segment(SegNet(), tta.Views([[], *crops([2, 4])]), "max"),
+    "ids": lambda: Segment(Ids(), TURNS),
+    "votes": lambda: Classify(Classifier(), tta.Views(crops([0, 2, 4], 24, 24)), "vote"),
     "colours": lambda: Classify(Classifier(), COLOURS, weights=range(1, 8)),
     "pose": lambda: tta.TTAWrapper(
-        Pose(), tta.OneOf([FLIP, tta.Rotate([20]), tta.Scale([1.5], "linear")]), POSE_KINDS
+        Pose(), tta.Views([[], [(tta.HorizontalFlip(), True), WARPS[0], *SHRUNK]]), POSE_KINDS
     ),
 }
 
@@ -96,13 +97,17 @@ def test_from_any_kind_of_model(tmp_path, source):
     else:
         paddle2 = Path(__file__).parent / "data/paddle2"
         model = tta.load_model(paddle2) if source == "paddle2" else tta.accelerate(SegNet())
-    wrapper, x = Segment(model, D4), noise(3, 3, 10, 14)
+    wrapper, x = Segment(model, TURNS), noise(3, 3, 10, 14)
     close(tta.load_model(tta.export(wrapper, tmp_path / "tta", FREE))(x), wrapper(x))
 
 
 def test_channels_last_volumes_and_fixed_shapes(tmp_path):
     for wrapper, shape, x in [
-        (Segment(ChannelsLast(), D4, data_format="NHWC"), [None, None, None, 3], noise(2, 8, 6, 3)),
+        (
+            Segment(ChannelsLast(), TURNS, data_format="NHWC"),
+            [None, None, None, 3],
+            noise(2, 8, 6, 3),
+        ),
         (
             Segment(nn.Conv3D(1, 2, 1), [tta.DepthFlip(), tta.Scale([1.5], "linear")]),
             [None, 1, None, None, None],
@@ -136,6 +141,23 @@ class Unfaithful(nn.Layer):
         return x + (0.0 if paddle.in_dynamic_mode() else 1.0)
 
 
+class OnlyOneImage(nn.Layer):
+    def forward(self, x):
+        return x.mean([2, 3]).reshape([1, 3])
+
+
+def test_a_free_side_must_be_shown_to_vary(tmp_path):
+    with pytest.raises(ValueError, match=r"does not run on inputs of shape \[None, 3, 8, 8\]: ."):
+        tta.export(Classify(OnlyOneImage(), FLIP), tmp_path, [None, 3, 8, 8])
+    assert not list(tmp_path.iterdir())
+
+
+def test_crops_that_are_larger_than_the_usual_trials(tmp_path):
+    wrapper, x = Classify(Classifier(), tta.Views(crops([4], 448, 448))), smooth(1, 3, 450, 460)
+    model = tta.load_model(tta.export(wrapper, tmp_path, FREE), "jit")
+    close(model(paddle.to_tensor(x)), wrapper(x))
+
+
 def test_a_failure_leaves_earlier_files_untouched(tmp_path):
     tta.export(Segment(SegNet(), FLIP), tmp_path / "tta", FREE)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
@@ -165,15 +187,15 @@ def test_what_is_no_graph_is_refused_by_name(tmp_path, build, name):
 @pytest.mark.parametrize(
     ("build", "bad"),
     [
-        (lambda: Classify(Classifier(), aliases.five_crop_transform(32, 32)), noise(1, 3, 24, 24)),
-        (lambda: Segment(SegNet(), aliases.five_crop_transform(64, 64)), noise(1, 3, 200, 200)),
-        (lambda: Segment(nn.LeakyReLU(), FLIP, "gmean"), -noise(1, 3, 8, 8)),
+        (lambda: Classify(Classifier(), tta.Views(crops([0, 4], 32, 32))), noise(1, 3, 64, 24)),
+        (lambda: Segment(SegNet(), tta.Views(crops([0, 2], 64, 64))), noise(1, 3, 64, 200)),
+        (lambda: Segment(nn.LeakyReLU(), FLIP, "gmean"), -noise(1, 3, 64, 8)),
     ],
     ids=["crop too large", "gaps", "gmean of logits"],
 )
 def test_the_graph_fails_where_the_wrapper_would(tmp_path, build, bad):
-    wrapper, good = build(), smooth(1, 3, 70, 80)
-    path = tta.export(wrapper, tmp_path / "tta", FREE)
+    wrapper, good = build(), smooth(1, 3, 64, 80)
+    path = tta.export(wrapper, tmp_path / "tta", [None, 3, 64, None])
     for model in (paddle.jit.load(str(tmp_path / "tta")), tta.load_model(path)):
         close(model(paddle.to_tensor(good)), wrapper(good), atol=1e-3)
         with pytest.raises(ValueError, match="shape"):
@@ -186,7 +208,7 @@ class Change(SegNet):
 
 
 def test_a_model_of_two_images(tmp_path):
-    wrapper = Segment(Change(), [D4, tta.Add([0.3])])
+    wrapper = Segment(Change(), [tta.Rotate90([90]), tta.Add([0.3])])
     model = tta.load_model(tta.export(wrapper, tmp_path, [FREE, FREE]))
     before, after = noise(2, 3, 10, 14), noise(2, 3, 10, 14, seed=1)
     close(model(before, after), wrapper(before, tta.Spatial(after, image=True)))

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-import weakref
 from dataclasses import replace
 from functools import partial
 
@@ -84,18 +83,10 @@ def test_an_lstm_loads(tmp_path):
 
 
 def use_factory(monkeypatch, factory, backend="openvino"):
-    monkeypatch.setitem(candidates._FACTORIES, backend, lambda *_: factory)
+    monkeypatch.setitem(candidates.FACTORIES, backend, lambda *_: factory)
 
 
-@pytest.mark.parametrize("factory", [os.abort, partial(time.sleep, 60), partial(int, "no number")])
-def test_a_predictor_that_crashes_hangs_or_fails_harms_nothing(segmenter, monkeypatch, factory):
-    use_factory(monkeypatch, factory)
-    monkeypatch.setattr(candidates, "PATIENCE_SECONDS", 1)
-    with pytest.raises(ValueError, match=r'cannot run on "openvino".*(crashed or hung|no number)'):
-        tta.load_model(segmenter[1], "openvino")(noise(1, 3, 8, 8))
-
-
-def with_other_weights(saved, settings, shapes, original=candidates._FACTORIES["openvino"]):
+def with_other_weights(saved, settings, shapes, original=candidates.FACTORIES["openvino"]):
     """As wrong as a predictor can be while it stays right on a blank image."""
     weights = saved.parameters()
     kernel = max(weights.values(), key=np.size)
@@ -104,7 +95,7 @@ def with_other_weights(saved, settings, shapes, original=candidates._FACTORIES["
 
 
 def test_a_wrong_predictor_is_passed_over_in_silence(tmp_path, monkeypatch):
-    monkeypatch.setitem(candidates._FACTORIES, "openvino", with_other_weights)
+    monkeypatch.setitem(candidates.FACTORIES, "openvino", with_other_weights)
     net = nn.Conv2D(3, 4, 3)
     model = loaded(net, tmp_path)
     compare(net, model, [(1, 3, 9, 9)])
@@ -112,7 +103,7 @@ def test_a_wrong_predictor_is_passed_over_in_silence(tmp_path, monkeypatch):
 
 
 def test_the_slow_path_comes_with_a_warning(segmenter, monkeypatch):
-    monkeypatch.setitem(candidates._FACTORIES, "openvino", with_other_weights)
+    monkeypatch.setitem(candidates.FACTORIES, "openvino", with_other_weights)
     use_factory(monkeypatch, partial(int, "no number"), "inference")
     with pytest.warns(RuntimeWarning, match="slower path.*other numbers.*no number"):
         compare(segmenter[0], tta.load_model(segmenter[1]), [(1, 3, 9, 9)])
@@ -123,7 +114,7 @@ def test_auto_needs_no_openvino(segmenter, monkeypatch):
     model = tta.load_model(segmenter[1])
     compare(segmenter[0], model, [(1, 3, 9, 9)])
     assert model.backend == "inference"
-    monkeypatch.setitem(sys.modules, candidates._OPENVINO, None)
+    monkeypatch.setitem(sys.modules, candidates.OPENVINO_MODULE, None)
     with pytest.raises(ValueError, match="pip install openvino"):
         tta.load_model(segmenter[1], "openvino")(noise(1, 3, 9, 9))
 
@@ -163,7 +154,8 @@ def test_an_exported_flip_counts_in_float64_but_runs_on_openvino(
     shape, segmenter, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(candidates, "PATIENCE_SECONDS", 30)
-    wrapper = tta.SegmentationTTAWrapper(tta.load_model(segmenter[1]), tta.aliases.d4_transform())
+    views = tta.OneOf([tta.HorizontalFlip(), tta.Rotate90([90, 180])])
+    wrapper = tta.SegmentationTTAWrapper(tta.load_model(segmenter[1]), views)
     model = tta.load_model(tta.export(wrapper, tmp_path, shape), "openvino")
     close(model(noise(2, 3, 9, 301)), wrapper(noise(2, 3, 9, 301)))
 
@@ -189,35 +181,46 @@ def test_a_reshape_that_guards_a_graph_fails(tmp_path, form):
             model(bad)
 
 
-def test_a_shape_that_keeps_coming_gets_its_own_predictor(segmenter, monkeypatch):
+def noting(monkeypatch, owner, name, note):
+    """Lists what `note` makes of the arguments of each call of a function."""
+    notes, original = [], getattr(owner, name)
+
+    def noted(*args, **kwargs):
+        notes.append(note(*args, **kwargs))
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(owner, name, noted)
+    return notes
+
+
+def compiled_widths(monkeypatch):
+    """The width for which each predictor is made from now on. None is any."""
+    return noting(monkeypatch, candidates.Candidate, "factory", lambda *args: args[-1][0][3])
+
+
+def test_a_shape_that_keeps_coming_is_compiled_and_the_last_ones_are_kept(segmenter, monkeypatch):
     for name, value in {"PAYBACK": 0, "MIN_CALLS": 2, "KEPT_SHAPES": 2}.items():
         monkeypatch.setattr(fixed, name, value)
-    net, model = segmenter[0], tta.load_model(segmenter[1])
-    images = [noise(1, 3, 9, 8 + i // 4, seed=i) for i in range(12)]
+    net, model, widths = segmenter[0], tta.load_model(segmenter[1]), compiled_widths(monkeypatch)
+    calls = [8, 8, 8, 9, 9, 10, 10, 9, 9, 8, 8]
+    images = [noise(1, 3, 9, width, seed=i) for i, width in enumerate(calls)]
     for x, found in zip(images, list(map(model, images))):
         close(found, eager(net, x))
-    predictor = model.runner.predictor
-    assert [shapes[0][3] for shapes in predictor.predictors] == [9, 10]
-
-
-def test_a_predictor_that_is_slow_to_build_holds_a_call_up_once(segmenter, monkeypatch):
-    model, x = tta.load_model(segmenter[1]), noise(1, 3, 9, 8)
-    model(x)
-    for name, value in {"PAYBACK": 0, "MIN_CALLS": 1, "MIN_PATIENCE_SECONDS": 0.1}.items():
-        monkeypatch.setattr(fixed, name, value)
-    use_factory(monkeypatch, partial(time.sleep, 600))
-    close(model(x), eager(segmenter[0], x))
-    assert not model.runner.predictor.is_worth_trying
+    assert widths == [None, 8, 9, 10, 8]
 
 
 @fast_backends
 def test_a_predictor_does_not_gather_shapes_for_ever(segmenter, monkeypatch, backend):
     monkeypatch.setattr(runner, "SHAPES_PER_PREDICTOR", 3)
-    model, predictors = tta.load_model(segmenter[1], backend), []
+    model = tta.load_model(segmenter[1], backend)
+    assert model.backend == backend
+    module = sys.modules[candidates.Candidate(backend, None).module]
+    kind = module.OpenVino if backend == "openvino" else module.Inference
+    builds, counts = noting(monkeypatch, kind, "__init__", lambda *_, **__: None), []
     for width in (8, 9, 10, 8, 11):
         close(model(noise(1, 3, 9, width)), eager(segmenter[0], noise(1, 3, 9, width)))
-        predictors.append(weakref.ref(model.runner.predictor))
-    assert [predictor() is None for predictor in predictors] == [True, True, True, True, False]
+        counts.append(len(builds))
+    assert counts == [1, 1, 1, 1, 2]
 
 
 class Yolo(nn.Layer):
@@ -277,7 +280,7 @@ def test_scores_that_nearly_tie_do_not_crash_the_nms(tmp_path):
 
 
 def test_a_detector_that_finds_nothing_in_noise_is_still_checked(tmp_path, monkeypatch):
-    monkeypatch.setitem(candidates._FACTORIES, "openvino", with_other_weights)
+    monkeypatch.setitem(candidates.FACTORIES, "openvino", with_other_weights)
     assert tta.load_model(detector(tmp_path, 2.0)[1]).backend == "inference"
 
 
@@ -309,7 +312,7 @@ def test_a_constant_output(tmp_path):
 @fast_backends
 @pytest.mark.parametrize(("live", "threads"), [(False, 2), (True, 1)])
 def test_a_fork_while_another_thread_is_in_the_model(segmenter, backend, live, threads):
-    net, x, stop = segmenter[0], noise(2, 3, 200, 200), threading.Event()
+    net, x, stop = segmenter[0], noise(2, 3, 120, 120), threading.Event()
     build = partial(tta.accelerate, net) if live else partial(tta.load_model, segmenter[1])
     model = build(backend=backend, threads=threads)
     expected = model(x).numpy()
@@ -418,3 +421,26 @@ def test_a_loop_in_bf16(tmp_path):
 
     x = noise(3, 3, 4, 4)
     close(tta.load_model(save(Loop(), tmp_path / "model"), precision="bf16")(x), x * 8, atol=0.05)
+
+
+# These end the sandbox. They come last, as a new one takes a second to import Paddle.
+
+
+@pytest.mark.parametrize("factory", [os.abort, partial(time.sleep, 60), partial(int, "no number")])
+def test_a_predictor_that_crashes_hangs_or_fails_harms_nothing(segmenter, monkeypatch, factory):
+    use_factory(monkeypatch, factory)
+    monkeypatch.setattr(candidates, "PATIENCE_SECONDS", 0.2)
+    with pytest.raises(ValueError, match=r'cannot run on "openvino".*(crashed or hung|no number)'):
+        tta.load_model(segmenter[1], "openvino")(noise(1, 3, 8, 8))
+
+
+def test_a_predictor_that_is_slow_to_build_holds_a_call_up_once(segmenter, monkeypatch):
+    model, x = tta.load_model(segmenter[1]), noise(1, 3, 9, 8)
+    model(x)
+    for name, value in {"PAYBACK": 0, "MIN_CALLS": 1, "MIN_PATIENCE_SECONDS": 0.1}.items():
+        monkeypatch.setattr(fixed, name, value)
+    use_factory(monkeypatch, partial(time.sleep, 600))
+    widths = compiled_widths(monkeypatch)
+    for _ in range(3):
+        close(model(x), eager(segmenter[0], x))
+    assert widths == [8]

@@ -7,11 +7,26 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Callable, NamedTuple
+from typing import NamedTuple
 
 from .graph import CONVOLUTIONS, POOLS, RESHAPES, RESIZES, SELECTIONS, Graph, Operator
-from .programs import Bypass, Program
+from .programs import Program
 
+# Scores come from a "softmax", a "sigmoid" or a "linear" layer. Each operator gives them such an
+# origin, or keeps some. After any operator that is not here, nothing is known of them.
+_GIVES = {
+    "softmax": "softmax",
+    "sigmoid": "sigmoid",
+    **dict.fromkeys([*CONVOLUTIONS, "batch_norm", "linear", "linear_v2", "matmul"], "linear"),
+}
+_ALL = ("softmax", "sigmoid", "linear")
+_KEEPS = {
+    **dict.fromkeys(["assign", "share_data", "transpose", *RESHAPES, *RESIZES, *SELECTIONS], _ALL),
+    # After these, probabilities still lie in 0..1, but need not add up to 1.
+    **dict.fromkeys([*POOLS, "mean", "max", "min", "dropout"], ("sigmoid", "linear")),
+    "clip": ("sigmoid",),  # CenterNet clips its own, to keep logs finite.
+    "add": ("linear",),
+}
 _EXACT_FOR_IDS = ("int32", "int64", "float32", "float64")
 
 
@@ -53,7 +68,7 @@ def recorded_spec(tensor: object) -> Ending:
 def without_argmax(program: Program) -> tuple[Program, list[Ending]]:
     """The program with scores in place of each output that ends in an argmax, and all the specs."""
     graph, output_specs = program.graph, output_specs_of(program.graph)
-    bypasses, bypassed = [], set()
+    bypasses, bypassed = {}, set()
     for index, fetch in enumerate(graph.fetches):
         steps = _steps_from_argmax(graph, fetch)
         if argmax := _as_one_argmax(steps):
@@ -62,14 +77,14 @@ def without_argmax(program: Program) -> tuple[Program, list[Ending]]:
             output_specs[index] = scores._replace(class_axis=axis, argmax=argmax)
             # Paddle 2's `jit.load` orders the outputs by these operators, so they have to stay.
             must_stay = str(fetch.source.key).startswith("save_infer_model/scale_")
-            bypasses.append(Bypass(steps.pop() if must_stay else fetch, steps[0]))
+            reader = steps.pop() if must_stay else fetch
+            bypasses[reader] = steps[0]
             bypassed.update(steps)
     if not bypasses:
         return program, output_specs
-    readers = {bypass.reader for bypass in bypasses}
     unused: set[Operator] = set()
     for op in sorted(bypassed, key=lambda op: op.position, reverse=True):
-        if set(graph.readers[op.result]) <= readers | unused:
+        if set(graph.readers[op.result]) <= {*bypasses, *unused}:
             unused.add(op)
     return program.with_bypasses(bypasses, unused), output_specs
 
@@ -98,113 +113,55 @@ def _as_one_argmax(steps: list[Operator]) -> Argmax | None:
             and {op.source.rank, op.result.rank} == {rank, rank - 1}
             and op.axes(rank) == axes
         )
-        is_copy = op.name == "scale" and _scaled_range(op) == (0, 1)
+        is_copy = op.name == "scale" and _kept_by(op) == _ALL
         if not (toggles_keepdim or is_copy or op.name in ("assign", "share_data", "cast")):
             return None
     return Argmax(axes[0], result.rank == rank, str(result.dtype))
 
 
 def _spec_after(nearest_first: Iterable[Operator]) -> Ending:
-    """Follow the scores through the rules. An operator that has none hides what they were."""
-    spec = Ending()
+    """Follow the scores' origin and their class axis, from the farthest operator to the last."""
+    origin, axis = None, None
     for op in reversed(list(nearest_first)):
-        rule, moved = _RULES.get(op.name), _with_axis_moved(op, spec)
-        spec = rule(op, moved) if rule else Ending(class_axis=moved.class_axis)
-    return spec
+        before, axis = axis, _class_axis_after(op, axis)
+        if origin not in _kept_by(op) or (origin == "softmax" and _cuts_classes(op, before, axis)):
+            origin = _GIVES.get(op.name)
+        if op.name == "softmax" and op.axes(op.result.rank) != [axis]:
+            origin = None  # Along another axis than the classes', it gives no probabilities.
+    activation = None if origin == "linear" else origin
+    return Ending(activation, axis, is_linear=origin == "linear")
 
 
-def _with_axis_moved(op: Operator, spec: Ending) -> Ending:
+def _class_axis_after(op: Operator, axis: int | None) -> int | None:
+    if op.name in CONVOLUTIONS or op.name in RESIZES:
+        return op.channel_axis
+    if axis is not None:
+        return op.moved_axis(op.source, axis)
+    rank = op.result.rank
+    if op.name == "softmax":
+        return next(iter(op.axes(rank)), None)
+    order = [place % rank for place in op.attributes.get("perm", ())]
+    return rank - 1 if rank > 3 and order == [0, *range(2, rank), 1] else None
+
+
+def _cuts_classes(op: Operator, before: int | None, after: int | None) -> bool:
     """A softmax's probabilities only add up to 1 while all the classes stay on their axis."""
-    axis = 1 if spec.class_axis is None and _moves_channels_last(op) else spec.class_axis
-    if axis is None:
-        return spec
-    moved = op.moved_axis(op.source, axis)
-    is_whole = moved is not None and op.result.shape[moved] in (op.source.shape[axis], -1)
-    if spec.activation == "softmax" and not is_whole:
-        return Ending(class_axis=moved)
-    return spec._replace(class_axis=moved)
+    if before is None or after is None:
+        return True
+    return op.result.shape[after] not in (op.source.shape[before], -1)
 
 
-def _moves_channels_last(op: Operator) -> bool:
-    rank = op.source.rank
-    order = [axis % rank for axis in op.attributes.get("perm", ())]
-    return rank > 3 and order == [0, *range(2, rank), 1]
-
-
-def _scaled_range(op: Operator) -> tuple[float, float] | None:
-    """What a `scale` makes of 0 and 1. Gradients record no numbers, so there it is a copy."""
+def _kept_by(op: Operator) -> tuple[str, ...]:
+    """Two operators go by their attributes. Gradients record none, so there both are copies."""
+    if op.name == "cast":
+        return _ALL if op.result.dtype is None or "float" in op.result.dtype else ()
+    if op.name != "scale":
+        return _KEEPS.get(op.name, ())
     factor, bias = op.attributes.get("scale", 1), op.attributes.get("bias", 0)
+    if (factor, bias) == (1, 0):
+        return _ALL
     if factor is None or bias is None:
-        return None
+        return ("linear",)
     shift = bias if op.attributes.get("bias_after_scale", True) else bias * factor
-    return shift, factor + shift
-
-
-# A rule gets an operator and its input's spec, whose class axis is already moved to the result.
-
-
-def _copy(op: Operator, spec: Ending) -> Ending:
-    return spec
-
-
-def _cast(op: Operator, spec: Ending) -> Ending:
-    is_float = op.result.dtype is None or "float" in op.result.dtype
-    return spec if is_float else Ending(class_axis=spec.class_axis)
-
-
-def _resize(op: Operator, spec: Ending) -> Ending:
-    return spec._replace(class_axis=op.channel_axis)
-
-
-def _pool(op: Operator, spec: Ending) -> Ending:
-    """Probabilities stay in 0..1, but need no longer add up to 1."""
-    return spec._replace(activation=None) if spec.activation == "softmax" else spec
-
-
-def _clip(op: Operator, spec: Ending) -> Ending:
-    """CenterNet clips its sigmoid to keep logs finite. Clipped logits may be meant as anything."""
-    return _pool(op, spec)._replace(is_linear=False)
-
-
-def _scale(op: Operator, spec: Ending) -> Ending:
-    ends = _scaled_range(op)
-    if ends == (0, 1):
-        return spec
-    if ends is not None and 0 <= min(ends) <= max(ends) <= 1:  # Such as `1 - p`.
-        return _pool(op, spec)
-    return spec._replace(activation=None)
-
-
-def _add(op: Operator, spec: Ending) -> Ending:
-    return spec._replace(activation=None)
-
-
-def _linear(op: Operator, spec: Ending) -> Ending:
-    axis = op.channel_axis if op.name in CONVOLUTIONS else spec.class_axis
-    return Ending(class_axis=axis, is_linear=True)
-
-
-def _sigmoid(op: Operator, spec: Ending) -> Ending:
-    return Ending("sigmoid", spec.class_axis)
-
-
-def _softmax(op: Operator, spec: Ending) -> Ending:
-    """One along another axis than the classes' gives no class probabilities."""
-    axes = op.axes(op.result.rank)
-    if axes and spec.class_axis in (None, axes[0]):
-        return Ending("softmax", axes[0])
-    return Ending(class_axis=spec.class_axis)
-
-
-_RULES: dict[str, Callable[[Operator, Ending], Ending]] = {
-    **dict.fromkeys(["assign", "share_data", "transpose", *RESHAPES, *SELECTIONS], _copy),
-    **dict.fromkeys(RESIZES, _resize),
-    **dict.fromkeys([*POOLS, "mean", "max", "min", "dropout"], _pool),
-    **dict.fromkeys([*CONVOLUTIONS, "batch_norm", "linear", "linear_v2", "matmul"], _linear),
-    "add": _add,
-    "cast": _cast,
-    "clip": _clip,
-    "scale": _scale,
-    "sigmoid": _sigmoid,
-    "softmax": _softmax,
-}
+    stays_in_range = 0 <= shift <= 1 and 0 <= factor + shift <= 1  # As `1 - p` does.
+    return ("sigmoid", "linear") if stays_in_range else ("linear",)

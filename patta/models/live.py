@@ -38,8 +38,7 @@ class _FlatLayer(paddle.nn.Layer):
 
     def forward(self, inputs: list[Array]) -> list[Array]:
         args, kwargs = _fill(self.arguments, inputs)
-        # Paddle refuses to save an input that is not used, so each one's shape is an output too.
-        return saving.as_outputs(_tensors(self.layer(*args, **kwargs)) + _shapes(inputs))
+        return _outputs(self.layer(*args, **kwargs), inputs)
 
     def eager(self, inputs: list[Array]) -> Nested:
         args, kwargs = _fill(self.arguments, [arrays.tensor(x).clone() for x in inputs])
@@ -59,14 +58,14 @@ def _fill(template: Nested, tensors: list[Array]) -> Nested:
     return paddle.utils.pack_sequence_as(template, values)
 
 
-@paddle.jit.not_to_static
 def _tensors(structure: Nested) -> list[Array]:
     return [value for value in paddle.utils.flatten(structure) if arrays.is_array(value)]
 
 
 @paddle.jit.not_to_static
-def _shapes(inputs: list[Array]) -> list[Array]:
-    return [paddle.shape(x) for x in inputs]
+def _outputs(result: Nested, inputs: list[Array]) -> list[Array]:
+    """Paddle refuses to save an input that is not used, so each one's shape is an output too."""
+    return saving.as_outputs(_tensors(result) + [paddle.shape(x) for x in inputs])
 
 
 class _Conversion:
@@ -83,8 +82,7 @@ class _Conversion:
         saved, self.may_depend_on_size = saving.snapshot(copy.deepcopy(flat), self.specs)
         names = [spec.name for spec in self.specs]
         self.order = [names.index(spec.name) for spec in saved.program.inputs]
-        layouts = {spec.name: spec.channels_last for spec in saved.program.inputs}
-        self.channels_last = [layouts.get(name) for name in names]
+        self.channels_last = dict(zip(self.order, (x.channels_last for x in saved.program.inputs)))
         self.output_specs = output_specs_of(saved.program.graph)
         own_outputs = replace(saved.program, output_count=saved.program.output_count - len(inputs))
         saved = replace(saved, program=own_outputs)
@@ -120,10 +118,16 @@ class _Conversion:
         self.checked.add(shapes_of(trial.inputs))
 
 
-def _free_shape(x: Array, channels_last: bool) -> Shape:
-    """The batch is free, and so is all of an image but its channels."""
+def _free_shape(x: Array, channels_last: bool | None) -> Shape:
+    """The batch is free, and so is all of an image but its channels.
+
+    Until a graph shows the layout, the likelier one is tried. A wrong try only costs time: the
+    Layer is then converted for that one shape, whose graph shows it.
+    """
     if x.ndim < 4:
         return (None, *x.shape[1:])[: x.ndim]
+    if channels_last is None:
+        channels_last = x.shape[-1] <= 4 and x.shape[-1] < x.shape[1]
     channels = x.ndim - 1 if channels_last else 1
     return tuple(side if axis == channels else None for axis, side in enumerate(x.shape))
 
@@ -140,7 +144,7 @@ class AcceleratedModel(ArrayLayer):
             compat.set_training(part, False)
         self.graphs: OrderedDict[Hashable, _Conversion] = OrderedDict()
         self.needs_fixed_shapes: set[str] = set()  # The signatures that need one graph per shape.
-        self.channels_last: dict[int, bool] = {}  # By input, once a graph has shown it.
+        self.channels_last: dict[int, bool | None] = {}  # By input, once a graph has shown it.
         self.lock = fork_safe_lock()
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -167,7 +171,7 @@ class AcceleratedModel(ArrayLayer):
         arguments = paddle.utils.map_structure(self._in_model_dtype, (args, kwargs))
         inputs = _tensors(arguments)
         with self.lock:
-            free = self._free_shapes(inputs)
+            free = [_free_shape(x, self.channels_last.get(i)) for i, x in enumerate(inputs)]
             signature = repr((_template(arguments), free, [arrays.dtype(x) for x in inputs]))
             if signature not in self.needs_fixed_shapes:
                 try:
@@ -185,17 +189,6 @@ class AcceleratedModel(ArrayLayer):
             self.graphs.pop(signature, None)
             return output
 
-    def _free_shapes(self, inputs: list[Array]) -> list[Shape]:
-        """Until a graph shows an image's layout, the likelier one is tried.
-
-        A wrong try only costs time: the Layer is then converted for that one shape, which shows it.
-        """
-        shapes = []
-        for index, x in enumerate(inputs):
-            seems_last = x.ndim >= 4 and x.shape[-1] <= 4 and x.shape[-1] < x.shape[1]
-            shapes.append(_free_shape(x, self.channels_last.get(index, seems_last)))
-        return shapes
-
     def _in_model_dtype(self, x: Nested) -> Nested:
         return for_weights(x, self.snapshot[0]) if arrays.is_array(x) else x
 
@@ -204,9 +197,7 @@ class AcceleratedModel(ArrayLayer):
         if key not in self.graphs:
             flat = _FlatLayer(self.snapshot[0], arguments)
             self.graphs[key] = _Conversion(flat, inputs, shapes, self.settings)
-            for index, is_last in enumerate(self.graphs[key].channels_last):
-                if is_last is not None:
-                    self.channels_last[index] = is_last
+            self.channels_last.update(self.graphs[key].channels_last)
             if len(self.graphs) > KEPT_GRAPHS:
                 self.graphs.popitem(last=False)
         self.graphs.move_to_end(key)

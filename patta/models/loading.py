@@ -162,7 +162,7 @@ def _load_jit(saved: SavedModel, saved_as: SavedAs, names: Sequence[str] | None)
 
 def _check_inputs(layer: paddle.nn.Layer, inputs: Sequence[Array]) -> None:
     if not arrays.tracing():
-        check_shapes(layer.saved_as.input_specs, inputs, whole=True)
+        check_shapes(layer.saved_as.input_specs, inputs, start=0)
 
 
 def _name_outputs(names: Sequence[str], layer: object, inputs: object, outputs: object) -> Nested:

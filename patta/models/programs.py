@@ -9,11 +9,11 @@ import itertools
 import json
 import re
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from ..arrays.compat import paddle
@@ -24,16 +24,10 @@ proto = paddle.base.proto.framework_pb2
 
 Json = dict[str, Any]
 Message = Any  # A part of a `.pdmodel`, as Paddle's framework.proto describes it.
+Bypasses = Mapping[Operator, Operator]
 Format = TypeVar("Format", bound="Program")
 
 _UNSTORED = "__non_persistable"  # Ends the name of a parameter that is scratch space, as an LSTM's.
-
-
-class Bypass(NamedTuple):
-    """An edit: in place of its input, `reader` gets a copy of what goes into `first`."""
-
-    reader: Operator
-    first: Operator
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,8 +71,8 @@ class Program:
         """The same program with these as further outputs, after its own."""
         raise NotImplementedError
 
-    def with_bypasses(self, bypasses: Sequence[Bypass], dropped: Collection[Operator]) -> Program:
-        """The program after these edits, and without the operators that they leave unused."""
+    def with_bypasses(self, bypasses: Bypasses, dropped: Collection[Operator]) -> Program:
+        """The program without `dropped`. Each key reads a copy of its value's input instead."""
         raise NotImplementedError
 
 
@@ -137,10 +131,10 @@ class JsonProgram(Program):
             ops.append({**fetch, "A": attributes, "I": [{"%": x.key}], "O": [result]})
         return self.read(json.dumps(document).encode())
 
-    def with_bypasses(self, bypasses: Sequence[Bypass], dropped: Collection[Operator]) -> Program:
+    def with_bypasses(self, bypasses: Bypasses, dropped: Collection[Operator]) -> Program:
         document, ops = _open_json(self.content)
         numbers, places = self._new_numbers(), _places(ops, dropped)
-        for reader, first in bypasses:
+        for reader, first in bypasses.items():
             result = {"%": next(numbers), "TT": self._declared_type(ops, first.source)}
             copy = {"#": "1.assign", "A": [], "I": [{"%": first.source.key}], "O": [result]}
             places[first.position].insert(0, {**ops[first.position], **copy})
@@ -270,12 +264,12 @@ class PdmodelProgram(Program):
             next(entry for entry in fetch.attrs if entry.name == "col").i = column
         return self.read(program.SerializeToString())
 
-    def with_bypasses(self, bypasses: Sequence[Bypass], dropped: Collection[Operator]) -> Program:
+    def with_bypasses(self, bypasses: Bypasses, dropped: Collection[Operator]) -> Program:
         program = proto.ProgramDesc.FromString(self.content)
         block = program.blocks[0]
         ops, declared = list(block.ops), {x.name: x for x in block.vars}
         places = _places(ops, dropped)
-        for number, (reader, first) in enumerate(bypasses):
+        for number, (reader, first) in enumerate(bypasses.items()):
             result = block.vars.add()
             result.CopyFrom(declared[first.source.key])
             result.name, result.persistable = f"scores_of_output_{number}", False

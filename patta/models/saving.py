@@ -22,7 +22,6 @@ _OWN_PACKAGES = ("paddle", "patta")  # They know that a side may be free.
 _lock = threading.RLock()  # Paddle converts code in global state.
 
 
-@paddle.jit.not_to_static
 def as_outputs(values: Sequence[Array]) -> list[Array]:
     """Copies, as Paddle drops a repeated output and, in version 3, a last `+ constant`."""
     return [paddle.assign(value) for value in values]

@@ -33,12 +33,6 @@ class InputSpec(NamedTuple):
     ) -> InputSpec:
         return cls(name, tuple(side if side >= 0 else None for side in shape), dtype, channels_last)
 
-    def fits(self, shape: Sequence[int]) -> bool:
-        """Whether all sides but the batch are as saved."""
-        return len(shape) == len(self.shape) and all(
-            saved in (None, side) for saved, side in zip(self.shape[1:], shape[1:])
-        )
-
     def has_layout_of(self, shape: Sequence[int], channels_last: bool = False) -> bool:
         """Whether a batch of this shape and layout has the channels that the model takes."""
         if len(shape) != len(self.shape) or len(shape) < 2:
@@ -50,11 +44,6 @@ class InputSpec(NamedTuple):
             # With no convolution to tell, a few fixed entries at the other end are the channels.
             return self.shape[other] not in (1, 2, 3, 4) or self.shape[other] == shape[other]
         return self.shape[axis] in (None, shape[axis])
-
-    def remedy(self, shape: Sequence[int]) -> str:
-        if self.has_layout_of(shape, bool(self.channels_last)):
-            return FIXED_SHAPE_REMEDIES
-        return "Check the batch axis, the number of channels and whether they come first or last."
 
 
 def in_order(
@@ -87,16 +76,19 @@ def _as_saved(x: Array, spec: InputSpec) -> Array:
     return arrays.cast(arrays.tensor(x) if spec.dtype == "bfloat16" else x, spec.dtype)
 
 
-def check_shapes(specs: Sequence[InputSpec], inputs: Sequence[Array], whole: bool = False) -> None:
-    """Paddle does not check, and a model with a size baked in would return garbage."""
+def check_shapes(specs: Sequence[InputSpec], inputs: Sequence[Array], start: int = 1) -> None:
+    """Check the axes from `start` on. Paddle does not, and a baked-in size would give garbage."""
     for spec, x in zip(specs, inputs):
-        if not spec.fits(x.shape) or (
-            whole and spec.shape[:1] not in ((None,), tuple(x.shape[:1]))
-        ):
-            raise ValueError(
-                f"Input {spec.name!r} has shape {sizes.show(tuple(x.shape))}, but the model was "
-                f"saved for {sizes.show(spec.shape)}. {spec.remedy(x.shape)}"
-            )
+        sides = zip(spec.shape[start:], x.shape[start:])
+        if x.ndim == len(spec.shape) and all(saved in (None, side) for saved, side in sides):
+            continue
+        remedy = "Check the batch axis, the number of channels and whether they come first or last."
+        if spec.has_layout_of(x.shape, bool(spec.channels_last)):
+            remedy = FIXED_SHAPE_REMEDIES
+        raise ValueError(
+            f"Input {spec.name!r} has shape {sizes.show(tuple(x.shape))}, but the model was "
+            f"saved for {sizes.show(spec.shape)}. {remedy}"
+        )
 
 
 def serve(

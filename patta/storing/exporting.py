@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
@@ -61,7 +60,12 @@ def export(
     prefix = Path(prefix_of(path))
     if prefix.is_dir() or os.fspath(path).endswith(("/", os.sep)):
         prefix = prefix / "model"
-    trials = _run_trials(plan, specs)
+    trials = Trials(specs, partial(_results, plan), smooth_inputs)
+    if not trials.vary_every_free_side():
+        shape = list(specs[0].shape)
+        raise ValueError(
+            f"The wrapper does not run on inputs of shape {shape}: {trials.first_error}"
+        )
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".patta-", dir=prefix.parent) as folder:
         draft = os.path.join(folder, "model")
@@ -120,26 +124,6 @@ def _trace(plan: Plan, inputs: list[Array]) -> list[Array]:
 def _results(plan: Plan, images: Sequence[Array]) -> list[Array]:
     call = plan.call(images[0], [Spatial(x, image=True) for x in images[1:]])
     return [x for x in paddle.utils.flatten(plan.result(call)) if x is not None]
-
-
-def _run_trials(plan: Plan, specs: Sequence[InputSpec]) -> Trials:
-    """The wrapper's own results, on inputs that differ in every free dimension."""
-    errors: list[Exception] = []
-
-    def run(images: list[np.ndarray]) -> list[np.ndarray]:
-        try:
-            return _results(plan, images)
-        except Exception as error:
-            errors.append(error)
-            raise
-
-    trials = Trials(specs, run, smooth_inputs)
-    if not trials.vary_every_free_side():
-        shape = list(specs[0].shape)
-        raise ValueError(
-            f"The wrapper does not run on inputs of shape {shape}: {first_line(errors[0])}"
-        ) from errors[0]
-    return trials
 
 
 def _verify(prefix: str, trials: Trials) -> None:

@@ -11,14 +11,14 @@ from typing import Callable, NamedTuple
 
 from ..files import SavedModel
 from ..graph import Shape
-from . import Factory, first_line, sandbox
+from . import Factory, first_line
 from .inference import Inference
-from .sandbox import Failure
+from .sandbox import SANDBOX, Failure
 from .settings import Settings
 from .trials import Trial, agree
 
 PATIENCE_SECONDS = 300
-_OPENVINO = f"{__package__}.openvino.predictor"
+OPENVINO_MODULE = f"{__package__}.openvino.predictor"
 
 # The operators that decide, and how many of their first inputs they go by.
 _DECISIONS = {"argmax": 1, "multiclass_nms3": 2, "matrix_nms": 2}
@@ -30,23 +30,19 @@ class Candidate(NamedTuple):
 
     @property
     def module(self) -> str:
-        return _OPENVINO if self.backend == "openvino" else Inference.__module__
-
-    @property
-    def gains_from_fixed_shapes(self) -> bool:
-        return self.backend == "openvino"
+        return OPENVINO_MODULE if self.backend == "openvino" else Inference.__module__
 
     def factory(self, saved: SavedModel, shapes: Sequence[Shape]) -> Factory:
-        return _FACTORIES[self.backend](saved, self.settings, shapes)
+        return FACTORIES[self.backend](saved, self.settings, shapes)
 
     def prove(self, factory: Factory, trials: Sequence[Trial], patience: float = 0) -> None:
         """Run the trials in the sandbox, and raise Failure unless all pass."""
         calls, count = [trial.inputs for trial in trials], len(trials[0].expected)
         try:
-            results = sandbox.run(factory, calls, count, patience or PATIENCE_SECONDS)
+            results = SANDBOX.run(factory, calls, count, patience or PATIENCE_SECONDS)
         finally:
             if self.settings.gpu is not None:  # Give its share of the GPU's memory back at once.
-                sandbox.close()
+                SANDBOX.stop()
         for found, trial in zip(results, trials):
             if not agree(found, trial.expected, self.settings.tolerance):
                 raise Failure("It gives other numbers than Paddle's plain operators.")
@@ -54,7 +50,7 @@ class Candidate(NamedTuple):
 
 def candidates_for(settings: Settings) -> Iterator[Candidate]:
     """If half precision proves wrong, full precision is still far faster than the plain path."""
-    names = list(_FACTORIES) if settings.backend == "auto" else [settings.backend]
+    names = list(FACTORIES) if settings.backend == "auto" else [settings.backend]
     if settings.backend == "auto" and (settings.gpu is not None or not find_spec("openvino")):
         names.remove("openvino")
     for precision in dict.fromkeys([settings.precision, "fp32"]):
@@ -68,7 +64,7 @@ def _for_openvino(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]
     if program.graph.has_branches:
         raise Failure("It has branches or loops, and a trial would not take them all.")
     try:
-        openvino = import_module(_OPENVINO)
+        openvino = import_module(OPENVINO_MODULE)
     except (ImportError, OSError) as error:
         hint = "Install it with `pip install openvino`."
         raise Failure(f"OpenVINO cannot be imported: {first_line(error)}. {hint}") from error
@@ -86,7 +82,7 @@ def _for_inference(saved: SavedModel, settings: Settings, shapes: Sequence[Shape
     return partial(Inference, saved, settings, tuned=True)
 
 
-_FACTORIES: dict[str, Callable[[SavedModel, Settings, Sequence[Shape]], Factory]] = {
+FACTORIES: dict[str, Callable[[SavedModel, Settings, Sequence[Shape]], Factory]] = {
     "openvino": _for_openvino,
     "inference": _for_inference,
 }

@@ -8,6 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Callable
 from weakref import WeakValueDictionary
 
@@ -17,11 +18,11 @@ from ... import arrays
 from ...arrays import Array
 from ...arrays.compat import paddle
 from ..files import SavedModel
-from . import Factory, Predictor, first_line, sandbox
+from . import Factory, Predictor, first_line
 from .candidates import Candidate, candidates_for, with_decisive_scores
 from .fixed import FixedShapes
 from .inference import PADDLE_ERRORS, Plain
-from .sandbox import Failure
+from .sandbox import SANDBOX, Failure
 from .settings import Settings
 from .trials import Shapes, Trials, agree, shapes_of
 
@@ -131,7 +132,8 @@ class Runner:
         if self.factory and (inputs is None or self.trials.cover(inputs)):
             return
         if self.candidates:
-            sandbox.prepare(self.candidates[0].module)
+            with suppress(Failure):  # The trial will say so.
+                SANDBOX.start(self.candidates[0].module)
             if self.trials.extend(inputs):
                 self.factory = self.predictor = None
         while self.candidates and self.trials.by_shapes and self.factory is None:
@@ -153,7 +155,7 @@ class Runner:
     def _build(self, factory: Factory) -> Predictor:
         start = time.perf_counter()
         predictor, candidate = factory(), self.candidates[0]
-        if candidate.gains_from_fixed_shapes and any(None in x for x in self.trials.shapes):
+        if candidate.backend == "openvino" and any(None in x for x in self.trials.shapes):
             return FixedShapes(predictor, candidate, self.saved, time.perf_counter() - start)
         return predictor
 

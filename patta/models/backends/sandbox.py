@@ -42,10 +42,13 @@ class _Sandbox:
             if self.process is not None and self.process.poll() is not None:
                 self.stop()
             if self.process is None:
-                if getattr(sys, "frozen", False):  # There the executable is the application.
-                    raise OSError("A frozen application cannot start Python.")
                 command = [sys.executable, "-c", _PROGRAM, module, *map(str, sys.path)]
-                self.process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+                try:
+                    if getattr(sys, "frozen", False):  # There the executable is the application.
+                        raise OSError("A frozen application cannot start Python.")
+                    self.process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+                except OSError as error:
+                    raise Failure(f"No process could be started to try it: {error}") from error
             return self.process
 
     def stop(self) -> None:
@@ -56,55 +59,38 @@ class _Sandbox:
                 with suppress(OSError), process:  # This closes its pipes and waits for it.
                     pass
 
-    def ask(self, job: object) -> list[list[np.ndarray]] | str:
+    def run(
+        self, factory: Factory, calls: Sequence[list[np.ndarray]], count: int, patience: float
+    ) -> list[list[np.ndarray]]:
+        """Build a predictor there, and give its first `count` outputs for each call.
+
+        The process is ended after `patience` seconds.
+        """
         with self.lock:
             process = self.start(__name__)
             assert process.stdin
             assert process.stdout
             try:
+                job = factory, calls, count, patience
                 pickle.dump(job, process.stdin, pickle.HIGHEST_PROTOCOL)
                 process.stdin.flush()
-                return pickle.load(process.stdout)
+                reply = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
-                status = process.wait()
+                if process.wait() == _IDLE_STATUS:  # It ended just as the job came.
+                    return self.run(*job)
+                reply = f"It crashed or hung, with exit status {process.returncode}."
             except BaseException:  # After an interruption, the next reply would be a stale one.
                 self.stop()
                 raise
-            if status == _IDLE_STATUS:  # It ended just as the job came.
-                return self.ask(job)
-            return f"It crashed or hung, with exit status {status}."
+        if isinstance(reply, str):
+            raise Failure(reply)
+        return reply
 
 
-_sandbox = _Sandbox()
-atexit.register(_sandbox.stop)
+SANDBOX = _Sandbox()
+atexit.register(SANDBOX.stop)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_sandbox.__init__)  # type: ignore[misc]
-
-
-def prepare(module: str) -> None:
-    """Start the process ahead of its first job, which will need that module."""
-    with suppress(OSError):
-        _sandbox.start(module)
-
-
-def close() -> None:
-    _sandbox.stop()
-
-
-def run(
-    factory: Factory, calls: Sequence[list[np.ndarray]], count: int, patience: float
-) -> list[list[np.ndarray]]:
-    """Build a predictor in the sandbox, and give its first `count` outputs for each call.
-
-    It is ended after `patience` seconds.
-    """
-    try:
-        reply = _sandbox.ask((factory, calls, count, patience))
-    except OSError as error:
-        reply = f"No process could be started to try it: {error}"
-    if isinstance(reply, str):
-        raise Failure(reply)
-    return reply
+    os.register_at_fork(after_in_child=SANDBOX.__init__)  # type: ignore[misc]
 
 
 def serve(module: str) -> None:

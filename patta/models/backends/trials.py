@@ -6,7 +6,6 @@ The user's own images are no test: a blank or tiny one hides most faults.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from ... import arrays, functional
 from ...arrays import Array
 from ..graph import Shape
 from ..specs import InputSpec
+from . import first_line
 
 Shapes = tuple[tuple[int, ...], ...]  # One for each input.
 
@@ -95,7 +95,7 @@ class Trials:
         is_volume = any(len(spec.shape) > 4 for spec in specs)
         self.sizes = _VOLUME_SIZES if is_volume else _IMAGE_SIZES
         self.by_shapes: dict[Shapes, Trial] = {}
-        self.is_started = False
+        self.is_started, self.first_error = False, ""
 
     @property
     def shapes(self) -> list[Shape]:
@@ -139,8 +139,10 @@ class Trials:
 
     def _add(self, inputs: list[np.ndarray]) -> None:
         if (shapes := shapes_of(inputs)) not in self.by_shapes:
-            with suppress(Exception):  # Many models take only some sizes.
+            try:
                 self.by_shapes[shapes] = Trial(inputs, self.reference(inputs))
+            except Exception as error:  # Many models take only some sizes.
+                self.first_error = self.first_error or first_line(error)
 
     def _shapes_at(self, sizes: Sequence[tuple[int, Sequence[int]]]) -> list[Shapes]:
         found = (tuple(_filled(spec.shape, *size) for spec in self.specs) for size in sizes)
