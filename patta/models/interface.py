@@ -180,13 +180,11 @@ class Adapter(Model):
             return self._with_specs(self._called(image, args, named, call.as_dict))
 
     def last_operators(self, call: Call) -> Nested | None:
-        if isinstance(self.function, compat.LOADED_LAYERS):
-            program = programs.of_loaded_layer(self.function)
-            return program and [Last.of(spec) for spec in output_specs_of(program.graph)]
         model = self.function
-        owner, method = (
-            (model.__self__, model.__func__) if inspect.ismethod(model) else (model, None)
-        )
+        if isinstance(model, compat.LOADED_LAYERS):
+            program = programs.of_loaded_layer(model)
+            return program and [Last.of(spec) for spec in output_specs_of(program.graph)]
+        owner, method = getattr(model, "__self__", model), getattr(model, "__func__", None)
         known: dict[object, Nested] = {}
         with suppress(TypeError):  # Some callables cannot be a weak key.
             known = _recorded.setdefault(owner, known)
