@@ -121,7 +121,8 @@ def _as_one_argmax(steps: list[Operator]) -> Argmax | None:
 
 def _spec_after(nearest_first: Iterable[Operator]) -> Ending:
     """Follow the scores' origin and their class axis, from the farthest operator to the last."""
-    origin, axis = None, None
+    origin: str | None = None
+    axis: int | None = None
     for op in reversed(list(nearest_first)):
         before, axis = axis, _class_axis_after(op, axis)
         if origin not in _kept_by(op) or (origin == "softmax" and _cuts_classes(op, before, axis)):

@@ -184,7 +184,8 @@ class Adapter(Model):
         if isinstance(model, compat.LOADED_LAYERS):
             program = programs.of_loaded_layer(model)
             return program and [Last.of(spec) for spec in output_specs_of(program.graph)]
-        owner, method = getattr(model, "__self__", model), getattr(model, "__func__", None)
+        method = getattr(model, "__func__", None)
+        owner = model.__self__ if inspect.ismethod(model) else model
         known: dict[object, Nested] = {}
         with suppress(TypeError):  # Some callables cannot be a weak key.
             known = _recorded.setdefault(owner, known)
