@@ -76,10 +76,10 @@ def net(channels=6, stride=1):
     "dtype", ["uint8", "uint16", "int16", "uint32", "int32", "float32", "float64"]
 )
 def test_every_band_and_bit_is_read(dtype, planes, tile):
-    x = bands(7, dtype=dtype)
+    x = bands(7, 19, 23, dtype)
     stored = x if planes == "separate" else x.transpose(1, 2, 0)
     tifffile.imwrite("a.tif", stored, planarconfig=planes, photometric="minisblack")
-    pipeline = tta.Pipeline(identity, "d4", **SEGMENT, tile=tile, max_value=5000)
+    pipeline = tta.Pipeline(identity, "hflip", **SEGMENT, tile=tile, max_value=5000)
     close(pipeline("a.tif").scores, x / 5000)
     close(pipeline(x.transpose(1, 2, 0)).scores, x / 5000)
     picking = tta.Pipeline(identity, "none", **SEGMENT, tile=tile, max_value=2, bands=[7, 1])
@@ -559,7 +559,7 @@ class StackedChange(nn.Layer):
         return x[:, 3:] - 2 * x[:, :3]
 
 
-@pytest.mark.parametrize("tile", [None, 16])
+@pytest.mark.parametrize("tile", [None, 32])
 @pytest.mark.parametrize("is_saved", [False, True])
 @pytest.mark.parametrize("layer", [Change, StackedChange])
 def test_two_dates(layer, is_saved, tile):

@@ -123,8 +123,8 @@ class Bands:
             return not (has_picture_dtype and count in (1, 3) and max(self.picked) <= count)
         if count not in (*MODES, self.channels):
             return count <= min(height, width)  # Else its channels are first, by mistake.
-        if count == 4 and x.dtype == "uint16" and self.channels in (None, 4):  # It is no alpha.
-            return True
+        if count == 4 and x.dtype == "uint16" and self.channels in (None, 4):
+            return True  # Its fourth band goes to the model, as a scene's would.
         return not (has_picture_dtype and self.channels in (None, *MODES))
 
 
