@@ -16,6 +16,7 @@ from analysis_support import (
     untimed,
     unwrapped,
 )
+from cli_support import photo, write
 from scipy import stats
 from sklearn import metrics
 from support import Recorder, brightest, close, noise, positional, resized, softmax
@@ -114,6 +115,17 @@ def test_passes_count_tiles(policy, members):
     assert tta.tune(wrapper, data).tuning.passes == 12 * members
 
 
+@pytest.mark.parametrize("policy", ["hflip", "multiscale:1,2", "five_crop:16"])
+def test_a_pipelines_passes_count_tiles(tmp_path, policy):
+    write(tmp_path / "masks/a.png", photo(tmp_path / "in/a.png", 24, 32).argmax(2).astype("uint8"))
+    model, options = Recorder(), {"task": "segment", "mean": 0, "std": 1, "tile": 8, "overlap": 0}
+    pipeline = tta.Pipeline(model, policy, **options)
+    report = tta.evaluate(pipeline, tmp_path / "in", labels=tmp_path / "masks")
+    model.shapes.clear()
+    pipeline(tmp_path / "in/a.png")
+    assert report.passes == sum(shape[0] for shape in model.shapes) > 12
+
+
 @pytest.mark.parametrize("mode", ["mean", "sum", "max"])
 def test_the_score_on_tiles_is_that_of_calling_the_wrapper(mode):
     images, masks = noise(2, 3, 13, 17), noise(2, 3, 13, 17, seed=1).argmax(1)
@@ -202,9 +214,13 @@ def test_pck_counts_visible_points_within_the_threshold():
     targets[:2, 0, 0] += 2.1  # Beyond a tenth of the longer side.
     targets[2:, 0, 1] += 1.9
     targets[:3, 1] = 99, 99, 0
-    scaled = tta.KeypointsTTAWrapper(lambda x: brightest(x) / [20, 10], FLIPS, scaled=True)
-    heatmap = tta.TTAWrapper(lambda x: x == x.max([2, 3], keepdim=True), FLIPS, tta.Heatmap())
-    pixels = tta.KeypointsTTAWrapper(brightest, FLIPS)
+    scaled = tta.KeypointsTTAWrapper(
+        lambda x: brightest(x) / [20, 10], FLIPS, scaled=True, flip_pairs=[]
+    )
+    heatmap = tta.TTAWrapper(
+        lambda x: x == x.max([2, 3], keepdim=True), FLIPS, tta.Heatmap(flip_pairs=[])
+    )
+    pixels = tta.KeypointsTTAWrapper(brightest, FLIPS, flip_pairs=[])
     for wrapper, unit in ((pixels, 1), (heatmap, 1), (scaled, [20, 10, 1])):
         report = tta.evaluate(wrapper, [(images, targets / unit)], pck_threshold=0.1)
         close([report.baseline, report.score], [7 / 9] * 2)

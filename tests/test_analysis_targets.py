@@ -260,7 +260,7 @@ def test_a_nan_in_any_view_is_an_error(kind, mode):
         return found
 
     mode = mode if output().takes(mode) else "mean"
-    wrapper = tta.TTAWrapper(model, tta.HorizontalFlip(), output(), merge_mode=mode)
+    wrapper = tta.TTAWrapper(model, tta.HorizontalFlip(), output(flip_pairs=[]), merge_mode=mode)
     metric = (lambda prediction, target: 1) if kind == "own metric" else None
     for analyse in (tta.evaluate, tta.tune):
         with pytest.raises(ValueError, match="NaN"):

@@ -31,7 +31,7 @@ Groups = Union[Sequence[Hashable], np.ndarray, Callable[[str], Hashable], None]
 _BATCH_VALUES = 2**21  # A data set's samples share a batch until their images hold so many.
 
 
-class LabelledBatch(NamedTuple):
+class DataBatch(NamedTuple):
     call: Call
     targets: list[Any]  # One for each image.
     names: list[str]  # Empty if the data gives none.
@@ -86,7 +86,7 @@ def _is_bgr(pipeline: Pipeline) -> bool:
 
 def read_batches(
     data: Data, plan: Plan, groups: Groups, title: str, progress: bool
-) -> Iterator[LabelledBatch]:
+) -> Iterator[DataBatch]:
     is_dataset = isinstance(data, paddle.io.Dataset)
     if not (is_dataset or isinstance(data, Iterable)) or isinstance(data, (str, bytes)):
         raise TypeError(
@@ -180,7 +180,7 @@ def _shapes(sample: _Fields) -> list[tuple[int, ...]]:
     return sorted((tuple(np.shape(x)) for x in paddle.utils.flatten(sample.inputs)), key=len)[::-1]
 
 
-def _checked(fields: _Fields, plan: Plan, groups: Groups, start: int) -> LabelledBatch:
+def _checked(fields: _Fields, plan: Plan, groups: Groups, start: int) -> DataBatch:
     images, *others = fields.inputs
     pixels: Any = images.get("image") if isinstance(images, Mapping) else images
     if not arrays.is_array(pixels) or pixels.ndim not in (4, 5):
@@ -196,7 +196,7 @@ def _checked(fields: _Fields, plan: Plan, groups: Groups, start: int) -> Labelle
     for what, values in (("targets", targets), ("names", names or targets)):
         if len(values) != call.batch:
             raise ValueError(f"A batch has {call.batch} images, but {len(values)} {what}.")
-    return LabelledBatch(call, targets, names, _groups_of(groups, names, start, call.batch), start)
+    return DataBatch(call, targets, names, _groups_of(groups, names, start, call.batch), start)
 
 
 def _marked(x: Any, call: Call) -> object:

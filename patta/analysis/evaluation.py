@@ -21,7 +21,7 @@ from . import sensitivity
 from .data import DataOrFiles, Groups, open_data, read_batches
 from .measurements import Effort, Measurements, most_changed
 from .metrics.counts import Counts
-from .metrics.scorer import Metric, Scoring
+from .metrics.scorer import MetricLike, Scoring
 from .passes import BatchPass, LookOutput, ViewSet, replay_early_exit, result_of, run_batches
 from .report import Report
 from .report.findings import Case
@@ -37,7 +37,7 @@ def evaluate(
     data: DataOrFiles,
     *,
     labels: Location | None = None,
-    metric: Metric = None,
+    metric: MetricLike = None,
     groups: Groups = None,
     class_names: Sequence[str] | None = None,
     ignore_index: int | None = None,
@@ -82,7 +82,7 @@ def measure(
     data: DataOrFiles,
     *,
     labels: Location | None = None,
-    metric: Metric = None,
+    metric: MetricLike = None,
     groups: Groups = None,
     class_names: Sequence[str] | None = None,
     ignore_index: int | None = None,

@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 
 from . import sensitivity, statistics
-from .data import LabelledBatch
+from .data import DataBatch
 from .metrics.counts import ACTUAL, CLASS, IMAGE, Counts, images_of, mean
 from .metrics.scorer import Scorer
 from .report import Report
@@ -76,7 +76,7 @@ class Measurements:
         self._alone[what, index].add(self._renumbered(rows), self.scorer.pool)
 
     def add(
-        self, source: LabelledBatch | Measurements, before: Counts, after: Counts, qualities: Counts
+        self, source: DataBatch | Measurements, before: Counts, after: Counts, qualities: Counts
     ) -> None:
         self._before.add(self._renumbered(before))
         self._after.add(self._renumbered(after))
@@ -142,7 +142,7 @@ class Measurements:
 
         before, after = in_order(self._before), in_order(self._after)
         scorer.require_score(before)
-        gain = statistics.compare(scorer, before, after, groups, self.confidence)
+        (gain,) = statistics.compare(scorer, before, after, groups, self.confidence)
         change = scorer.image_scores(after, images) - scorer.image_scores(before, images)
         old, new = scorer.scores(before), scorer.scores(after)
         calibration = _pair(scorer.calibration(before), scorer.calibration(after))

@@ -33,7 +33,7 @@ from ..transforms import FiveCrops, Resize
 from ..views.geometry import Crop
 from ..views.routes import Undone, View
 from ..wrappers import TTAWrapper, plan_of
-from .data import LabelledBatch, on_host
+from .data import DataBatch, on_host
 from .metrics import scorer_for
 from .metrics.scorer import GroundTruth, Scorer, Scoring
 
@@ -112,7 +112,7 @@ def _centre_crop(policy: Views) -> Recipe:
 
 def run_batches(
     views: ViewSet,
-    batches: Iterable[LabelledBatch],
+    batches: Iterable[DataBatch],
     scoring: Scoring,
     consume: Callable[[BatchPass], None],
 ) -> None:
@@ -130,7 +130,7 @@ class BatchPass:
     """One batch on its way through the engine. The baseline runs at once, and is timed apart."""
 
     def __init__(
-        self, views: ViewSet, engine: Engine, batch: LabelledBatch, scorer: Scorer | Scoring
+        self, views: ViewSet, engine: Engine, batch: DataBatch, scorer: Scorer | Scoring
     ) -> None:
         self.views, self.engine, self.batch = views, engine, batch
         self.bound = engine.bounds[views.output_index]

@@ -154,7 +154,8 @@ class Mix(NamedTuple):
     @property
     def weights(self) -> dict[int, int]:
         counts = Counter(self.views)
-        return {view: count // math.gcd(*counts.values()) for view, count in counts.items()}
+        divisor = math.gcd(*counts.values())
+        return {view: count // divisor for view, count in counts.items()}
 
     def reduced(self) -> Mix:
         """The same mix with the least weights."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +36,9 @@ def split(groups: np.ndarray, parts: int, seed: int = 0) -> np.ndarray:
 
 
 def compare(
-    scorer: Scorer, before: Counts, after: Counts, groups: np.ndarray, confidence: float
-) -> Gain:
-    """A paired jackknife: both scores are taken again with each part of the images left out.
+    scorer: Scorer, before: Counts, after: Counts, groups: np.ndarray, *confidences: float
+) -> Iterator[Gain]:
+    """The gain at each confidence, by a paired jackknife that leaves out each part of the images.
 
     It suits any metric, also one such as mIoU that is no mean over images.
     """
@@ -52,14 +52,16 @@ def compare(
         part_of_row = parts[images_of(rows)]
         return np.array([scorer.score(rows[part_of_row != part]) for part in range(count)])
 
-    gains = without_each_part(after) - without_each_part(before)
-    error = math.sqrt((count - 1) * np.var(gains)) * stdtrit(count - 1, (1 + confidence) / 2)
-    if math.isnan(error):  # The score rests on a single part.
-        return Gain(baseline, score, (-math.inf, math.inf))
-    low, high = score - baseline - error, score - baseline + error
-    if len(_changed_groups(scorer, before, after, groups)) < _changes_needed(confidence):
-        low, high = min(low, 0), max(high, 0)
-    return Gain(baseline, score, (float(low), float(high)))
+    variance = (count - 1) * np.var(without_each_part(after) - without_each_part(before))
+    changed = len(_changed_groups(scorer, before, after, groups))
+    for confidence in confidences:
+        error = math.sqrt(variance) * float(stdtrit(count - 1, (1 + confidence) / 2))
+        low, high = score - baseline - error, score - baseline + error
+        if math.isnan(error):  # The score rests on a single part.
+            low, high = -math.inf, math.inf
+        elif changed < _changes_needed(confidence):
+            low, high = min(low, 0), max(high, 0)
+        yield Gain(baseline, score, (float(low), float(high)))
 
 
 def too_few_changes(

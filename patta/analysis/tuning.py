@@ -21,7 +21,7 @@ from ..wrappers import TTAWrapper
 from . import sensitivity, statistics
 from .data import DataOrFiles, Groups, open_data, read_batches
 from .metrics.counts import Counts, images_of
-from .metrics.scorer import Metric, Scoring
+from .metrics.scorer import MetricLike, Scoring
 from .passes import ExitStages, ViewSet, replay_early_exit, run_batches
 from .report import Report, Tuning
 from .report.findings import TuningOption
@@ -45,7 +45,7 @@ def tune(
     max_cost: float | None = None,
     budget: float | None = None,
     candidates: Report | PolicyLike | None = None,
-    metric: Metric = None,
+    metric: MetricLike = None,
     groups: Groups = None,
     class_names: Sequence[str] | None = None,
     ignore_index: int | None = None,
@@ -234,9 +234,8 @@ class CrossValidation:
             rows = self.search.rows(mixes, self.scorer)
             by_fold = [rows[mix] for mix in mixes]
         held_out = self._held_out(by_fold)
-        gain, likely = (
-            statistics.compare(self.scorer, self.plain_rows, held_out, self.groups, confidence)
-            for confidence in (CONFIDENCE, EVIDENCE)
+        gain, likely = statistics.compare(
+            self.scorer, self.plain_rows, held_out, self.groups, CONFIDENCE, EVIDENCE
         )
         is_smoothed = self.search.smooth_scorer is not self.scorer
         evidence = self._smooth_gain(mixes) if is_smoothed else likely
@@ -253,7 +252,7 @@ class CrossValidation:
         plain, scorer = self.search.plain, self.search.smooth_scorer
         rows = self.search.rows([plain, *mixes], scorer)
         held_out = self._held_out([rows[mix] for mix in mixes])
-        return statistics.compare(scorer, rows[plain], held_out, self.groups, EVIDENCE)
+        return next(statistics.compare(scorer, rows[plain], held_out, self.groups, EVIDENCE))
 
     def _replay(self, mix: Mix, batch: RecordedBatch) -> tuple[np.ndarray, ExitStages]:
         looks = self.search.looks(mix).items()

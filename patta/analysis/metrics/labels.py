@@ -198,7 +198,8 @@ class LikelihoodScorer(Scorer):
         return table(np.arange(len(x)), 0, found[0], 0, 1, *found[1:])
 
     def scores(self, rows: Counts) -> Scores:
-        return Scores({self.measure: max(map(mean, [rows[:, HITS], *rows.T[EXTRA:]]))}, {})
+        totals = rows.sum(0)
+        return Scores({self.measure: max(totals[HITS], *totals[EXTRA:]) / len(rows)}, {})
 
 
 class MultiLabelScorer(Scorer):

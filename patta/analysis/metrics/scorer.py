@@ -18,7 +18,7 @@ from . import counts
 from .counts import ACTUAL, CLASS, HITS, PREDICTED, Counts, mean, per_target, ratio, table
 
 MetricFunction = Callable[[Any, Any], float]  # Of one image's prediction and target.
-Metric = Union[str, MetricFunction, None]
+MetricLike = Union[str, MetricFunction, None]
 Change = tuple[str, Union[np.ndarray, None]]  # A note, and 1 or -1 for a fixed or a broken pixel.
 Sampler = Callable[[Undone], Undone]
 Seen = Union[np.ndarray, None]  # The part of a map that one view could see, if not all of it.
@@ -27,7 +27,7 @@ Seen = Union[np.ndarray, None]  # The part of a map that one view could see, if 
 class Scoring(NamedTuple):
     """The options of `evaluate` that concern the metrics."""
 
-    metric: Metric = None
+    metric: MetricLike = None
     class_names: Sequence[str] | None = None
     ignore_index: int | None = None  # None if neither the user nor the data set names one.
     pck_threshold: float = 0.05
