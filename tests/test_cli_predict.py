@@ -11,6 +11,7 @@ import cli_support as models
 import cv2
 import numpy as np
 import pytest
+import rasterio
 import yaml
 from cli_support import PLAIN, Of, contents, patta, photo, read, segmenter, table, write
 from support import SegNet, close, eager, save, softmax
@@ -306,6 +307,15 @@ def test_a_mask_that_another_image_took_over_is_made_again(saved):
     close(read("out/masks/a.png"), first.argmax(2))
     predict(saved / "Channels", *SEGMENT)  # Together they need longer names.
     assert sorted(contents("out")) == ["masks/a.bmp.png", "masks/a.png.png", "results.csv"]
+
+
+def test_an_image_is_done_again_when_a_side_file_changes(saved):
+    photo("in/a.png")
+    for east in (100, 2000):
+        Path("in/a.pgw").write_text(f"1\n0\n0\n-1\n{east}.5\n0\n")
+        predict(saved / "Channels", *SEGMENT)
+        with rasterio.open("out/masks/a.tif") as mask:
+            assert mask.bounds.left == east
 
 
 def test_a_policy_file_that_reads_another_output_does_not_resume():

@@ -18,9 +18,8 @@ from ..views.routes import Route, View
 from .inputs import Sample
 from .members import Layout
 from .options import option
-from .reader import Reader
+from .reader import Pixels, Reader, Scene
 from .reporter import Reporter
-from .scene import Pixels, Scene
 from .toolkits.paddledetection import extra_inputs
 
 BATCH_PIXELS = 8 * 512 * 512  # A batch is full at this many, so large images go one by one.

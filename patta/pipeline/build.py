@@ -29,13 +29,12 @@ from ..views.routes import View
 from ..views.steps import Step
 from ..wrappers import TTAWrapper, plan_of
 from . import inputs, policy
-from .bands import Bands
 from .batching import Loader
 from .images import Location
 from .members import ConfiguredModel, Layout, ModelOrPath, Preprocessed, open_members, tiled
 from .options import Options, as_size, option
 from .preprocessing import Centre, Fit, Normalize
-from .reader import Reader
+from .reader import Bands, Reader
 from .run import Runner
 from .tasks import TASKS, Task, check_options
 from .toolkits.config import Config

@@ -16,7 +16,7 @@ from ..engine.plan import Plan
 from ..support import checks
 from ..support.version import __version__
 from ..wrappers import plan_of
-from . import inputs, writers
+from . import inputs, rasters, writers
 from .inputs import Sample
 from .journal import Journal, Manifest
 from .ranks import Ranks
@@ -169,8 +169,10 @@ class Folder:
 
     def _stamp(self, sample: Sample) -> str:
         """What changes when an image must be done again."""
+        images = list(map(str, self.runner.loader.reader.dates(sample)))
+        side_files = [file for image in images for file in rasters.side_files(image)]
         try:
-            found = [os.stat(str(path)) for path in self.runner.loader.reader.dates(sample)]
+            found = [os.stat(path) for path in (*images, *side_files)]
         except OSError:
             return "missing"
         return " ".join([*(f"{x.st_size} {x.st_mtime_ns}" for x in found), sample.stem])

@@ -16,17 +16,17 @@ from .inputs import Sample
 from .labels import Labels, with_margin
 from .preprocessing import Margin
 from .ranks import Ranks
-from .rasters import Box, Raster
+from .rasters import Bounds, Raster
+from .reader import Scene
 from .reporter import Advance, Reporter
 from .run import Runner
-from .scene import Scene
 from .tasks import magnified
 
 WINDOW_SIDE = 2048  # About so many pixels of a window's side are scored.
 
 # The wrapper's arguments, the targets and the images' names.
 LabelledBatch = tuple[Union[np.ndarray, dict[str, object]], list[object], list[str]]
-TargetReader = Callable[[Box], np.ndarray]
+TargetReader = Callable[[Bounds], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def _array_reader(target: np.ndarray, scene: Scene) -> TargetReader:
     """For a target that was read whole. It may be magnified, or have a margin."""
     factor = target.shape[-1] // scene.size[1]
 
-    def read(box: Box) -> np.ndarray:
+    def read(box: Bounds) -> np.ndarray:
         rows, columns = (slice(first * factor, end * factor) for first, end in box)
         return target if box == scene.whole else target[..., rows, columns]
 
@@ -158,7 +158,7 @@ def _raster_reader(path: str, scene: Scene, route: Route) -> TargetReader:
         raise ValueError(f"The mask {path} cannot be used. {error}") from error
     scene.require_lined_up(raster, may_lack_place=True)
 
-    def read(box: Box) -> np.ndarray:
+    def read(box: Bounds) -> np.ndarray:
         planes = raster.read_all(box)
         if "red" in raster.colours:
             if (planes[:3] != planes[0]).any():

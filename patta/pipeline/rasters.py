@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from rasterio.io import DatasetReader
     from rasterio.rpc import RPC
 
-Box = tuple[tuple[int, int], tuple[int, int]]  # The first and the end of some rows, and of columns.
+# The first and the end of some rows, and of some columns.
+Bounds = tuple[tuple[int, int], tuple[int, int]]
 
 # GDAL's driver for a file, by its first bytes. None of these formats can name another file.
 _DRIVERS = {
@@ -299,13 +300,13 @@ class Raster:
                 place=place,
             )
 
-    def read_all(self, box: Box) -> np.ndarray:
+    def read_all(self, box: Bounds) -> np.ndarray:
         """Every band's numbers as they are."""
         with _opened(self.path) as file:
             return file.read(window=box)
 
     def read(
-        self, box: Box, bands: Sequence[int], alpha: int | None
+        self, box: Bounds, bands: Sequence[int], alpha: int | None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """`[C, H, W]` with 0 for no data, and where there is data, if any can be missing.
 

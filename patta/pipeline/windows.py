@@ -18,8 +18,8 @@ from ..views.geometry import Window
 from ..views.routes import View
 from . import geofiles
 from .batching import LoadedImage, Loader
+from .reader import Pixels
 from .reporter import Advance
-from .scene import Pixels
 from .tasks import Decoded, Task
 
 
