@@ -162,9 +162,8 @@ def test_nan_is_no_class(tmp_path):
 
 def test_a_wrappers_option_is_used_or_refused():
     x = noise(1, 2, 4, 4)
-    close(
-        tta.TTAWrapper(identity, FLIP, tta.Heatmap(), activation="sigmoid")(x), 1 / (1 + np.exp(-x))
-    )
+    wrapper = tta.TTAWrapper(identity, FLIP, tta.Heatmap(flip_pairs=[]), activation="sigmoid")
+    close(wrapper(x), 1 / (1 + np.exp(-x)))
     for kind, option in [
         (tta.Boxes(), {"merge_mode": "max"}),
         (tta.Boxes(), {"activation": "sigmoid"}),
