@@ -1,4 +1,8 @@
-"""Ready-made policies."""
+"""Ready-made policies.
+
+>>> len(d4_transform()), len(multiscale_transform([0.5, 2])), len(ten_crop_transform(224, 224))
+(8, 3, 10)
+"""
 
 from __future__ import annotations
 

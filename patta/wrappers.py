@@ -212,6 +212,11 @@ def _under(key: Key, kind: Output) -> Kinds:
 class SegmentationTTAWrapper(TTAWrapper):
     """For a model that returns a mask; see `Mask`.
 
+    >>> import numpy as np, patta as tta
+    >>> image = np.float32([[[[1, 3]]]])
+    >>> tta.SegmentationTTAWrapper(lambda x: x.cumsum(3), "hflip")(image).tolist()
+    [[[[2.5, 3.5]]]]
+
     `output_mask_key` picks one of the model's outputs, and makes the result `{key: value}`.
     `flip_pairs` are the classes that a mirror swaps, and `side_axis` is the axis along which they
     differ. With `multi_label`, each class is a yes or no of its own, and is there above
@@ -264,6 +269,11 @@ class SegmentationTTAWrapper(TTAWrapper):
 class ClassificationTTAWrapper(TTAWrapper):
     """For a model that returns class scores; see `Label`.
 
+    >>> import numpy as np, patta as tta
+    >>> image = np.float32([[[[1, 3]]]])
+    >>> tta.ClassificationTTAWrapper(lambda x: x[:, :, 0, 0], "hflip")(image).tolist()
+    [[2.0]]
+
     `output_label_key` picks one of the model's outputs, and makes the result `{key: value}`.
     `flip_pairs` are the classes that a mirror swaps, and `side_axis` is the axis along which they
     differ. With `multi_label`, each class is a yes or no of its own, and is there above
@@ -311,6 +321,11 @@ class ClassificationTTAWrapper(TTAWrapper):
 class KeypointsTTAWrapper(TTAWrapper):
     """For a model that returns points; see `Keypoints`.
 
+    >>> import numpy as np, patta as tta
+    >>> wrapper = tta.KeypointsTTAWrapper(lambda x: np.float32([[1, 2]]), "hflip", flip_pairs=[])
+    >>> wrapper(np.zeros((1, 3, 4, 8), "float32")).tolist()
+    [[4.0, 2.0]]
+
     `output_keypoints_key` picks one of the model's outputs, and makes the result `{key: value}`.
     Points are in pixels, or in 0..1 if `scaled`. With `pixel_centers`, 0 is a pixel's centre.
     `flip_pairs` are the points that a mirror swaps, or `[]` if none do, and `side_axis` is the
@@ -357,6 +372,11 @@ class KeypointsTTAWrapper(TTAWrapper):
 
 class DetectionTTAWrapper(TTAWrapper):
     """For a detector; see `Boxes`. It returns one `[N, 6]` NumPy array per image, best box first.
+
+    >>> import numpy as np, patta as tta
+    >>> wrapper = tta.DetectionTTAWrapper(lambda x: [[[0, 0.5, 1, 1, 6, 3]]], "hflip")
+    >>> wrapper(np.zeros((1, 3, 4, 8), "float32"))[0].tolist()
+    [[0.0, 0.5, 1.5, 1.0, 6.5, 3.0]]
 
     `output_boxes_key` picks one of the model's outputs, and makes the result `{key: value}`.
     Boxes of different views that overlap by more than `iou_threshold` become one, and those

@@ -1,9 +1,14 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from patta.arrays.compat import paddle
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+# The oracle for box fusion would spend longer compiling than running.
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import paddle
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from policy_support import GEOMETRY, ODD, naive_policies, naive_views
 from support import centroid, close, identity, noise, positional
@@ -127,6 +127,7 @@ BLENDS = [
 ]
 
 
+@settings(max_examples=100)
 @given(st.sampled_from(WARPS), st.lists(st.sampled_from(BLENDS), min_size=1, max_size=3), st.data())
 def test_fill_never_bleeds_into_a_result(warp, others, data):
     parts = data.draw(st.permutations([warp, *others]))

@@ -65,7 +65,7 @@ def test_volumes_channels_last_and_aligned_arguments():
 @pytest.mark.parametrize("members", [1, 2])
 @pytest.mark.parametrize("activation", [None, "softmax"])
 def test_flips_need_memory_only_for_what_is_returned(activation, members):
-    x = noise(1, 4, 600, 600)
+    x = noise(1, 8, 400, 400)
     tiled = tta.Tiled(tta.Ensemble([identity] * members), 64, 8)
     wrapper = tta.SegmentationTTAWrapper(tiled, tta.HorizontalFlip(), activation=activation)
     for run, returned in [(wrapper, 1), (wrapper.predict, 2.5)]:

@@ -21,6 +21,11 @@ from .kind import Context
 class Boxes(Detections):
     """Rows of `(label, score, x1, y1, x2, y2)` in pixels.
 
+    >>> import patta as tta
+    >>> _, flip = tta.aliases.hflip_transform()
+    >>> flip.deaugment([[[0, 0.5, 1, 1, 3, 2]]], tta.Boxes(), size=(4, 8))[0].tolist()
+    [[0.0, 0.5, 5.0, 1.0, 7.0, 2.0]]
+
     The model may return one array per image, `[B, N, 6]`, or PaddleDetection's `(bbox, bbox_num)`.
     Boxes of one class and of different views that overlap by more than `iou_threshold` become one,
     by the `merge_mode` "wbf" or "nms". Those below `score_floor` are left out before that.

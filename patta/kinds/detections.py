@@ -48,15 +48,15 @@ class Detections(Output):
         return paddledetection.mark_inputs(call, model)
 
 
-Kind = TypeVar("Kind", bound=Detections)
+ObjectKind = TypeVar("ObjectKind", bound=Detections)
 
 
-class BoundDetections(Bound[Kind]):
+class BoundDetections(Bound[ObjectKind]):
     """Between `read` and `finish`, objects are in the pixels of the image that was passed in."""
 
     columns: Sequence[str] = ("x1", "y1", "x2", "y2")
 
-    def __init__(self, kind: Kind, context: Context) -> None:
+    def __init__(self, kind: ObjectKind, context: Context) -> None:
         super().__init__(kind, context)
         self._extents = paddledetection.given(context.call, ImShape)
         self._factors = paddledetection.given(context.call, ScaleFactor)

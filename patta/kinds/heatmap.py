@@ -22,6 +22,12 @@ from .mask import BoundScoreMap, ScoreMap
 class Heatmap(ScoreMap):
     """One map per keypoint, `[B, K, H, W]`.
 
+    >>> import numpy as np, patta as tta
+    >>> _, flip = tta.aliases.hflip_transform()
+    >>> maps = np.float32([[[[1, 0]], [[0, 0]]]])
+    >>> flip.deaugment(maps, tta.Heatmap(flip_pairs=[(0, 1)])).tolist()
+    [[[[0.0, 0.0]], [[0.0, 1.0]]]]
+
     A model that puts pixel x at cell `x / stride` is off by most of a cell once flipped back.
     `shift=True` corrects that exactly; a number moves flipped views by so many cells.
     `activation`, `merge_mode` and `flip_pairs` are as for `Label`.

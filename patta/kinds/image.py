@@ -17,6 +17,11 @@ from .maps import BoundMap, Map
 class Image(Map):
     """Values per pixel, `[B, C, H, W]` or `[B, H, W]`, at any stride or magnification.
 
+    >>> import numpy as np, patta as tta
+    >>> _, flip = tta.aliases.hflip_transform()
+    >>> flip.deaugment(np.uint8([[[0, 255]]]), tta.Image(value_range=(0, 255))).tolist()
+    [[[255.0, 0.0]]]
+
     They are no classes, so integers are averaged too, and come back as floats. `value_range` holds
     the values of black and white, which PSNR and SSIM need; None suits a quantity such as depth.
     `channels_last`, `merge_mode` and `flip_pairs` are as for `Mask`.

@@ -25,6 +25,12 @@ from .paddledetection import ImShape, ScaleFactor
 class Instances(Detections):
     """A box and a mask for each object. The result is one `Objects` for each image.
 
+    >>> import numpy as np, patta as tta
+    >>> _, flip = tta.aliases.hflip_transform()
+    >>> found = [([[0, 0.5, 0, 0, 1, 1]], np.array([[[1, 0, 0]]]))]
+    >>> flip.deaugment(found, tta.Instances(), size=(1, 3))[0].masks.tolist()
+    [[[False, False, True]]]
+
     The model may return `(boxes, masks)` for each image, PaddleDetection's `(bbox, bbox_num,
     mask)`, or SOLOv2's outputs. Objects are fused as `Boxes` are, with the same options, and the
     masks of those that become one are averaged by score.

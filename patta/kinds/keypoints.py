@@ -16,6 +16,11 @@ from .kind import Answer, Bound, Context, Output
 class Keypoints(Output):
     """Points as `[B, 2K]` or `[B, K, 2]`, x first, or `[B, K, 3]` with a score.
 
+    >>> import numpy as np, patta as tta
+    >>> _, flip = tta.aliases.hflip_transform()
+    >>> flip.deaugment(np.float32([[1, 2]]), tta.Keypoints(), size=(4, 8)).tolist()
+    [[7.0, 2.0]]
+
     They are in pixels of the view that the model saw, or in 0..1 if `scaled`. With `pixel_centers`,
     0 is the centre of the first pixel and not its edge. `merge_mode` and `flip_pairs` are those of
     every kind.

@@ -18,6 +18,11 @@ from .scored import BoundScores, Classified
 class Label(Classified):
     """Scores or class ids for a whole image. Classes lie on the last axis.
 
+    >>> import numpy as np, patta as tta
+    >>> _, flip = tta.aliases.hflip_transform()
+    >>> flip.deaugment(np.float32([[1, 0, 5]]), tta.Label(flip_pairs=[(0, 1)])).tolist()
+    [[0.0, 1.0, 5.0]]
+
     `activation` is "softmax", "sigmoid" or a function, for each view's scores. With `multi_label`,
     each class is a yes or no of its own, and is there above `threshold`: one number, or one for
     each class. `merge_mode` and `flip_pairs` are those of every kind.

@@ -35,13 +35,13 @@ class Map(Output):
         return arrays.move_axis(x, -1, 1) if self.channels_last and x.ndim > 3 else x
 
 
-Kind = TypeVar("Kind", bound=Map)
+MapKind = TypeVar("MapKind", bound=Map)
 
 
-class BoundMap(Bound[Kind]):
+class BoundMap(Bound[MapKind]):
     """Reads a map at any stride as `[B, C, H, W]`, moves it back, and blends its tiles."""
 
-    def __init__(self, kind: Kind, context: Context) -> None:
+    def __init__(self, kind: MapKind, context: Context) -> None:
         super().__init__(kind, context)
         self.canvas = context.canvas  # The size of every undone map.
         self.class_axis: int | None = None  # Where the model has it; 0 if it has none.
@@ -62,9 +62,15 @@ class BoundMap(Bound[Kind]):
                 f"call, but this one's shape is {list(x.shape)}. A mask for each object is no "
                 f"{name}. If the model takes one image at a time, pass max_batch=1."
             )
-        axis = 0 if x.ndim == rank + 1 else -1 if self._is_last(x.ndim, answer, ending) else 1
-        self.class_axis = axis if self.class_axis is None else self.class_axis
-        return x[:, None] if axis == 0 else arrays.move_axis(x, -1, 1) if axis == -1 else x
+        if x.ndim == rank + 1:
+            axis, x = 0, x[:, None]
+        elif self._is_last(x.ndim, answer, ending):
+            axis, x = -1, arrays.move_axis(x, -1, 1)
+        else:
+            axis = 1
+        if self.class_axis is None:
+            self.class_axis = axis
+        return x
 
     def _is_last(self, ndim: int, answer: Answer, ending: Ending | None) -> bool:
         if self.kind.channels_last is not None:

@@ -10,7 +10,7 @@ from .kind import Answer, Context
 from .maps import BoundMap, Map
 from .scored import BoundScores, Classified, Scored
 
-Kind = TypeVar("Kind", bound="ScoreMap")
+ScoreMapKind = TypeVar("ScoreMapKind", bound="ScoreMap")
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,6 +22,11 @@ class ScoreMap(Map, Scored):
 class Mask(ScoreMap, Classified):
     """Scores or class ids per pixel, `[B, C, H, W]` or `[B, H, W]`, at any stride.
 
+    >>> import numpy as np, patta as tta
+    >>> _, flip = tta.aliases.hflip_transform()
+    >>> flip.deaugment(np.array([[[0, 0, 1]]]), tta.Mask(flip_pairs=[(1, 2)])).tolist()
+    [[[2, 0, 0]]]
+
     `channels_last` says where the classes lie. Unless it is given, that is read from a saved
     model's graph, or else is as in the image. The other options are those of `Label`.
     """
@@ -30,7 +35,7 @@ class Mask(ScoreMap, Classified):
         return BoundMask(self, context)
 
 
-class BoundScoreMap(BoundMap[Kind], BoundScores[Kind]):
+class BoundScoreMap(BoundMap[ScoreMapKind], BoundScores[ScoreMapKind]):
     def is_class_axis(self, axis: int, ndim: int) -> bool:
         return ndim == len(self.context.size) + 2 and axis in (1, ndim - 1)
 

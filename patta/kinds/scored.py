@@ -73,13 +73,13 @@ class Classified(Scored):
         return Classes(axis, self.activation, self.multi_label, self.threshold)
 
 
-Kind = TypeVar("Kind", bound=Scored)
+ScoredKind = TypeVar("ScoredKind", bound=Scored)
 
 
-class BoundScores(Bound[Kind]):
+class BoundScores(Bound[ScoredKind]):
     """Reads a saved model's scores from before its argmax, which is then taken of the result."""
 
-    def __init__(self, kind: Kind, context: Context) -> None:
+    def __init__(self, kind: ScoredKind, context: Context) -> None:
         super().__init__(kind, context)
         self.classes = kind.classes(self.axis)
         self._endings: dict[Ending | None, None] = {}  # Each that was met, in order.

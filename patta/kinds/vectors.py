@@ -18,6 +18,11 @@ from .maps import BoundMap, Map
 class Vectors(Map):
     """`[B, 2, H, W]` of x and y in the image's pixels, at any stride; x, y and z for volumes.
 
+    >>> import numpy as np, patta as tta
+    >>> _, flip = tta.aliases.hflip_transform()
+    >>> flip.deaugment(np.float32([[[[3]], [[4]]]]), tta.Vectors()).flatten().tolist()
+    [-3.0, 4.0]
+
     The components flip, turn and scale with the view. `channels` says where they are, x first, if
     the output holds more; other channels are merged as they are. `unit=True` leaves lengths alone.
     `channels_last` and `merge_mode` are as for `Mask`.

@@ -14,6 +14,11 @@ from .scores import Classes
 class Prediction(NamedTuple):
     """A merged result and the confidence in it. A measure that has no meaning is None.
 
+    >>> import numpy as np, patta as tta
+    >>> image = np.float32([[[[1, 3]]]])
+    >>> tta.ClassificationTTAWrapper(lambda x: x[:, :, 0, 0], "hflip").predict(image).std.tolist()
+    [[1.0]]
+
     With several outputs, each field but `views_used` has the structure of the wrapper's result.
     """
 

@@ -11,9 +11,8 @@ import numpy as np
 
 from ..support import checks
 from ..views.routes import View
-from .coverage import COVERAGES
 from .custom import BaseTransform
-from .manual import Canvases, Choice, Transformer
+from .manual import COVERAGES, Canvases, Choice, Transformer
 
 MAX_VIEWS = 10_000
 
@@ -60,7 +59,12 @@ PolicyLike = Union[Part, Iterable[Part], Iterable[Transformer], str]  # Text nam
 
 
 class Compose(Views):
-    """Every combination of the transforms' values, with the last transform changing fastest."""
+    """Every combination of the transforms' values, with the last transform changing fastest.
+
+    >>> import patta as tta
+    >>> len(tta.Compose([tta.HorizontalFlip(), tta.Scale([0.5, 2])]))
+    6
+    """
 
     def __init__(self, transforms: Iterable[Part]) -> None:
         self.transforms = _check_parts(transforms)
@@ -73,7 +77,12 @@ class Compose(Views):
 
 
 class OneOf(Views):
-    """The plain image, and each variant of each transform on its own."""
+    """The plain image, and each variant of each transform on its own.
+
+    >>> import patta as tta
+    >>> len(tta.OneOf([tta.HorizontalFlip(), tta.Scale([0.5, 2])]))
+    4
+    """
 
     def __init__(self, transforms: Iterable[Part]) -> None:
         self.transforms = _check_parts(transforms)
@@ -86,6 +95,10 @@ class OneOf(Views):
 
 class RandomViews(Views):
     """The plain image and `n` draws, each with a random value of every transform.
+
+    >>> import patta as tta
+    >>> len(tta.RandomViews([tta.HorizontalFlip(), tta.Rotate(limit=30)], n=5))
+    6
 
     The draws are made once, here, so every call sees the same views.
     """

@@ -71,7 +71,11 @@ _OPTIONS = {
 
 
 def save_policy(wrapper: TTAWrapper, path: str | os.PathLike[str]) -> None:
-    """Write the views, weights and options. Functions and users' own classes cannot be saved."""
+    """Write the views, weights and options. Functions and users' own classes cannot be saved.
+
+    >>> import patta as tta
+    >>> tta.save_policy(tta.SegmentationTTAWrapper(abs, "d4"), "policy.json")
+    """
     plan, given = plan_of(wrapper), Outputs.of(wrapper.outputs)
     outputs = list(map(_output_entry, given.keys, given.kinds))
     head: dict[str, Any] = {"version": VERSION, "outputs": outputs}
@@ -128,7 +132,13 @@ def _step_entry(transform: Any, value: Any) -> dict[str, Any]:
 
 
 def load_policy(path: str | os.PathLike[str], model: ModelLike) -> TTAWrapper:
-    """The saved wrapper, around `model`, or around those of its members that `tune` chose."""
+    """The saved wrapper, around `model`, or around those of its members that `tune` chose.
+
+    >>> import patta as tta
+    >>> tta.save_policy(tta.SegmentationTTAWrapper(abs, "d4"), "policy.json")
+    >>> len(tta.load_policy("policy.json", abs).transforms)
+    8
+    """
     if isinstance(model, (str, os.PathLike)):
         raise TypeError(f"load_policy takes a path and then a callable model, not {model!r}.")
     with _opened(path) as policy:
