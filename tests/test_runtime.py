@@ -20,7 +20,7 @@ from paddle.vision import ops
 from support import PADDLE_3, SegNet, close, eager, noise, save
 
 import patta as tta
-from patta.models.backends import candidates, fixed, inference, runner
+from patta.models.backends import candidates, fixed, inference, runtime
 from patta.models.backends.settings import Settings, has_bf16
 from patta.models.backends.trials import agree
 from patta.models.files import SavedModel
@@ -211,7 +211,7 @@ def test_a_shape_that_keeps_coming_is_compiled_and_the_last_ones_are_kept(segmen
 
 @fast_backends
 def test_a_predictor_does_not_gather_shapes_for_ever(segmenter, monkeypatch, backend):
-    monkeypatch.setattr(runner, "SHAPES_PER_PREDICTOR", 3)
+    monkeypatch.setattr(runtime, "SHAPES_PER_PREDICTOR", 3)
     model = tta.load_model(segmenter[1], backend)
     assert model.backend == backend
     module = sys.modules[candidates.Candidate(backend, None).module]

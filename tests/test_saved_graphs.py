@@ -185,3 +185,27 @@ def test_a_wrapper_with_the_other_layout_is_refused(tmp_path):
     close(wrapper(x), eager(net, x))
     with pytest.raises(ValueError, match="Zoom"):
         model(paddle.ones([1, 8, 8, 6]))
+
+
+class Looping(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2D(3, 2, 1)
+
+    def forward(self, x):
+        y = self.conv(x)
+        for _ in range(paddle.shape(x)[0]):
+            y = y * 2
+        if x.mean() > 0.9:
+            y = -y
+        return y.argmax(1)
+
+
+@pytest.mark.filterwarnings("ignore:.*slower path")
+def test_a_graph_with_a_loop_and_a_branch_is_read_and_cut(tmp_path):
+    net = Looping()
+    model = tta.load_model(save(net, tmp_path / "model"), "inference")
+    (spec,) = adapt(model).output_specs
+    assert (spec.argmax.axis, adapt(model).input_specs[0].channels_last) == (1, False)
+    for x in (noise(2, 3, 4, 5), noise(3, 3, 4, 5) + 1):
+        close(model(x), eager(net, x))

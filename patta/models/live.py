@@ -16,7 +16,7 @@ from ..arrays.compat import paddle
 from ..support import checks
 from . import saving
 from .backends import first_line
-from .backends.runner import Refusal, Runner, fork_safe_lock
+from .backends.runtime import Refusal, Runtime, fork_safe_lock
 from .backends.settings import Settings
 from .backends.trials import Shapes, Trial, Trials, agree, noise_like, shapes_of
 from .endings import Ending, output_specs_of
@@ -86,7 +86,7 @@ class _Conversion:
         self.output_specs = output_specs_of(saved.program.graph)
         own_outputs = replace(saved.program, output_count=saved.program.output_count - len(inputs))
         saved = replace(saved, program=own_outputs)
-        self.runner = Runner(saved, settings, type(flat.layer).__name__)
+        self.runtime = Runtime(saved, settings, type(flat.layer).__name__)
         self.trials = Trials(self.specs, self._eager)
         self.checked: set[Shapes] = set()
         self.output: Nested = None
@@ -105,7 +105,7 @@ class _Conversion:
         return _fill(self.output, outputs)
 
     def _run(self, inputs: list[np.ndarray]) -> list[Array]:
-        return self.runner(*(inputs[index] for index in self.order))
+        return self.runtime(*(inputs[index] for index in self.order))
 
     def _eager(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         output = self.flat.eager(inputs)
@@ -154,7 +154,7 @@ class AcceleratedModel(ArrayLayer):
     def backend(self) -> str | None:
         """The back end that ran the last call, or None before the first."""
         with self.lock:
-            return next((graph.runner.backend for graph in reversed(self.graphs.values())), None)
+            return next((graph.runtime.backend for graph in reversed(self.graphs.values())), None)
 
     def _interface(self) -> Model:
         return _AcceleratedAdapter(self, on_gpu=self.on_gpu, on_runtime=True)

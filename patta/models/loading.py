@@ -11,7 +11,7 @@ from .. import arrays
 from ..arrays import Array, Nested
 from ..arrays.compat import paddle
 from ..support import checks
-from .backends.runner import Runner
+from .backends.runtime import Runtime
 from .backends.settings import Settings
 from .endings import without_argmax
 from .files import SavedModel
@@ -105,21 +105,21 @@ class InferenceModel(ArrayLayer):
         super().__init__()
         self.saved, self.saved_as, self.output_names = saved, saved_as, output_names
         self.on_gpu = settings.gpu is not None
-        self.runner = Runner(saved, settings)
+        self.runtime = Runtime(saved, settings)
 
     @property
     def backend(self) -> str:
         """The name of the back end that is in use."""
-        return self.runner.backend
+        return self.runtime.backend
 
     def extra_repr(self) -> str:
-        return f"{self.saved.path}, {self.runner.settings}"
+        return f"{self.saved.path}, {self.runtime.settings}"
 
     def forward(self, *args: Nested, **named: Array) -> Nested:
         if len(args) == 1 and isinstance(args[0], Mapping):
             named, args = {**args[0], **named}, args[1:]
         specs = self.saved_as.input_specs
-        outputs = serve(self.runner, specs, in_order(specs, args, named))
+        outputs = serve(self.runtime, specs, in_order(specs, args, named))
         tensors = [arrays.cpu_tensor(x) if arrays.on_host(x) else x for x in outputs]
         return _structured(self.output_names, tensors)
 

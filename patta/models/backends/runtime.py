@@ -34,7 +34,7 @@ class Refusal(ValueError):
     """The one back end that was asked for cannot run the model."""
 
 
-class Runner:
+class Runtime:
     """It chooses when it is first used, and is safe to call from several threads."""
 
     def __init__(self, saved: SavedModel, settings: Settings, name: str = "") -> None:
@@ -52,8 +52,8 @@ class Runner:
         self.lock = fork_safe_lock()
         _keep_freed_memory()
 
-    def __reduce__(self) -> tuple[type[Runner], tuple[SavedModel, Settings, str]]:
-        return Runner, (self.given, self.settings, self.name)
+    def __reduce__(self) -> tuple[type[Runtime], tuple[SavedModel, Settings, str]]:
+        return Runtime, (self.given, self.settings, self.name)
 
     @property
     def backend(self) -> str:
