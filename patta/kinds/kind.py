@@ -156,11 +156,6 @@ class Output:
         """Whether undoing it needs the image's size."""
         return not self.of_whole_image
 
-    @property
-    def merges_linearly(self) -> bool:
-        """Whether merging views and blending tiles give the same in either order."""
-        return self.merge_mode in ("mean", "sum")
-
     def channels_first(self, x: Array) -> Array:
         """A map with its sides last, going by the kind's own options."""
         return x
