@@ -17,10 +17,8 @@ from ..models.calls import Call, PerSample, Spatial
 from ..pipeline.images import Location
 from ..pipeline.inputs import Locations, as_paths
 from ..pipeline.labelled import Labelled
-from ..pipeline.pipeline import Pipeline, on_true_colours
-from ..policies.policy import Views
+from ..pipeline.pipeline import Pipeline, runner_of
 from ..support.progress import bar
-from ..transforms import AdjustHue
 from ..wrappers import TTAWrapper
 from .metrics.scorer import Scoring
 
@@ -68,7 +66,7 @@ def open_data(
         data = given.labelled(paths, labels)
     if scoring.class_names is None:
         scoring = scoring._replace(class_names=data.class_names)
-    return given.wrapper, data, scoring._replace(bgr=_is_bgr(given))
+    return given.wrapper, data, scoring._replace(bgr=runner_of(given).task.bgr)
 
 
 def _ignore_index_of(data: object) -> int | None:
@@ -76,12 +74,6 @@ def _ignore_index_of(data: object) -> int | None:
     if isinstance(data, (paddle.io.DataLoader, paddle.io.Subset)):
         return _ignore_index_of(data.dataset)
     return getattr(data, "ignore_index", None)
-
-
-def _is_bgr(pipeline: Pipeline) -> bool:
-    """A pipeline tells its order of channels to each change of hue."""
-    policy = on_true_colours(pipeline, Views([((AdjustHue([0.5], std=2), 0.5),)]))
-    return cast(AdjustHue, policy.recipes[0][0][0]).bgr
 
 
 def read_batches(

@@ -41,7 +41,7 @@ Policy = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what patta wrote to --out.")]
 Labels = Annotated[Optional[Path], Option(help="A folder of targets, a list, or a COCO .json.")]
 Metric = Annotated[Optional[str], Option(help="Another than the task's usual one.")]
-IgnoreIndex = Annotated[int, Option(help="The label that is not scored.")]
+IgnoreIndex = Annotated[Optional[int], Option(help="The label that is not scored; usually 255.")]
 GroupByFolder = Annotated[
     bool, Option("--group-by-folder", help="A folder's images are one video, or one scan.")
 ]
@@ -122,7 +122,7 @@ def evaluate(
     also: Also = None,
     labels: Labels = None,
     metric: Metric = None,
-    ignore_index: IgnoreIndex = 255,
+    ignore_index: IgnoreIndex = None,
     group_by_folder: GroupByFolder = False,
     out: Annotated[Optional[Path], Option(help="Save the report as .json or .html.")] = None,
     overwrite: Overwrite = False,
@@ -164,7 +164,7 @@ def tune(
     also: Also = None,
     labels: Labels = None,
     metric: Metric = None,
-    ignore_index: IgnoreIndex = 255,
+    ignore_index: IgnoreIndex = None,
     group_by_folder: GroupByFolder = False,
     max_views: Annotated[int, Option(help="The most views to keep.", min=1)] = 4,
     max_cost: Annotated[
@@ -290,7 +290,9 @@ def _pipeline(
     return pipeline
 
 
-def _scoring(metric: Optional[str], ignore_index: int, group_by_folder: bool) -> dict[str, Any]:
+def _scoring(
+    metric: Optional[str], ignore_index: Optional[int], group_by_folder: bool
+) -> dict[str, Any]:
     """The keywords that `evaluate` and `tune` share. The reporter shows the progress."""
     groups = posixpath.dirname if group_by_folder else None
     return {"metric": metric, "ignore_index": ignore_index, "groups": groups, "progress": False}

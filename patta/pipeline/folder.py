@@ -170,7 +170,7 @@ class Folder:
     def _stamp(self, sample: Sample) -> str:
         """What changes when an image must be done again."""
         images = list(map(str, self.runner.loader.reader.dates(sample)))
-        side_files = [file for image in images for file in rasters.side_files(image)]
+        side_files = [str(file) for image in images for file in rasters.side_files(image)]
         try:
             found = [os.stat(path) for path in (*images, *side_files)]
         except OSError:

@@ -272,5 +272,5 @@ def on_true_colours(pipeline: Pipeline, views: Views) -> Views:
 
 
 def runner_of(pipeline: Pipeline) -> Runner:
-    """For the command, which has a progress bar and ranks of its own."""
+    """A pipeline's parts, for the command and the analysis."""
     return pipeline._runner
