@@ -58,8 +58,11 @@ class Space:
         """The plainest case that has these choices, or None if they do not go together."""
         return self._complete(choices, list(self.values), lambda option, left, case: left)
 
-    def cover(self, seed, goals=()):
-        """Cases that meet each goal, which is a list of choices, and then every pair."""
+    def cover(self, seed, goals=(), costly=()):
+        """Cases that meet each goal, which is a list of choices, and then every pair.
+
+        The `costly` options keep their plainest value, unless another meets a new pair.
+        """
         rng, pairs = random.Random(seed), self.pairs()
         unmet = defaultdict(set)
         for a, b in pairs:
@@ -70,7 +73,8 @@ class Space:
             def use(value):
                 partners = unmet[option, value]
                 is_usual = (option, value) not in self.rare
-                return is_usual, len(partners.intersection(case.items())), rng.random()
+                is_cheap = option in costly and value == left[0]
+                return is_usual, len(partners.intersection(case.items())), is_cheap, rng.random()
 
             return sorted(left, key=use, reverse=True)
 

@@ -116,8 +116,8 @@ def doors(setup):
     on_error = setup.save_keywords().get("on_error")
     mapped = {x.path: x for x in pipeline.map(setup.inputs(), on_error=on_error)}
     assert sorted(mapped) == sorted(map(str, setup.images)), f"map gave {list(mapped)}."
-    for image in setup.images[1:]:
-        same_results(mapped[str(image)], pipeline(image, setup.later(image)))
+    second = setup.images[1]  # In `map` it shares a batch with the first.
+    same_results(mapped[str(second)], pipeline(second, setup.later(second)))
 
     saved = setup.save(setup.folder / "saved", pipeline)
     table = read_table(saved / f"results.{case['format'] or 'csv'}")

@@ -262,7 +262,10 @@ def quick_cases():
         ),
         [("law", "resuming"), ("policy", "file"), ("output_index", 0), ("model", "path")],
         *together("model", law="resuming", task="segment"),
-        *together("image", law="doors", task="restore", bands=None),
+        *(
+            [("law", "doors"), ("task", "restore"), ("bands", None), ("image", image)]
+            for image in ("png16", "grey", "rgba")
+        ),
         *together("names", law="doors", task="segment", image="jpeg"),
         *together("policy", threshold=0.4, toolkit=None),
         *([choice] for choice in ALIKE),
@@ -274,7 +277,8 @@ def quick_cases():
         [("law", "storage"), ("backend", "auto")],
         [("law", "copies"), ("backend", "inference"), *SETTINGS],
     ]
-    return QUICK.cover(0, goals) + list(map(QUICK.plainest, slow))
+    costly = ["alias", "tile", "ensemble", "policy", "any_size", "output_index", "after", "overlay"]
+    return QUICK.cover(0, goals, costly) + list(map(QUICK.plainest, slow))
 
 
 def long_cases(seed):

@@ -140,7 +140,7 @@ def quick_cases():
     crowded[1]["labels"] = "coco with gaps"
     crowded[2].update(labels="coco with category 0", class_names=True)
     crowded[3]["labels"] = "runs"
-    return SPACE.cover(0, [list(case.items()) for case in crowded])
+    return SPACE.cover(0, [list(case.items()) for case in crowded], ["objects", "alias"])
 
 
 def long_cases(seed):
