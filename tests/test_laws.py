@@ -19,6 +19,8 @@ from laws.setups import Setup
 import patta as tta
 from patta.cli.app import app
 
+pytestmark = pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
+
 LAWS = {
     "copies": equalities.copies,
     "spelling": equalities.spelling,

@@ -1,7 +1,6 @@
 """A small model for each task. It is sensitive to position and colour, so every view differs."""
 
 import functools
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +12,8 @@ from .options import OBJECTS
 F = paddle.nn.functional
 COUNT = 4  # Of classes, points or boxes.
 
-# No branch here depends on a tensor, and rewriting this source is most of the time of a save.
-paddle.jit.ignore_module([sys.modules[__name__]])
+# No branch here depends on a tensor, and rewriting this source would be most of the time of a save.
+as_written = paddle.jit.not_to_static
 
 
 class Design(NamedTuple):
@@ -78,6 +77,7 @@ class Net(paddle.nn.Layer):
     def features(self, image, xs, ys):
         return paddle.sin(self.conv(image) * self.gain + xs * 0.05 + ys * 0.03) * 3
 
+    @as_written
     def outputs(self, image):
         xs, ys = grid(image)
         features = self.features(image, xs, ys)
@@ -120,6 +120,7 @@ class Net(paddle.nn.Layer):
             return paddle.argmax(logits, 1, dtype="int32")
         return logits
 
+    @as_written
     def objects(self, image, im_shape, scale_factor):
         """As PaddleDetection answers: a batch's rows and their counts, in the file's pixels."""
         xs, ys = grid(image)

@@ -4,7 +4,6 @@ To add a keyword of `Pipeline`, give it a line in KEYWORDS. If it is only for so
 one in TASKS_OF too. It then meets every other option and every law.
 """
 
-import itertools
 import random
 
 from .cover import GIVEN, Not, Space
@@ -204,6 +203,7 @@ SENSELESS = [
         "a live model hides its sigmoid",
         ending="sigmoid", model=LIVE, threshold=GIVEN, multi_label=None, activation=None,
     ),
+    never("a sum of pictures is too bright to write", merge="sum", task=["restore", "matte"]),
     never("a grey image has one band", image="grey", bands=GIVEN),
     never("a wide crop leaves out a map's edge", alias="wide_crop", task=[*MAPS, "pose"]),
     never("a text detector gives one map", toolkit="paddleocr", ending=Not("sigmoid")),
@@ -245,43 +245,48 @@ ALIKE = [
 QUICK, LONG = Space(VALUES, RULES, [*SLOW, *ALIKE]), Space(VALUES, RULES, SLOW)
 
 
-def together(*options, **fixed):
-    """Goals for `Space.cover`: every mix of these options' values, each with the fixed choices."""
-    mixes = itertools.product(*(VALUES[option] for option in options))
-    return [[*zip(options, mix), *fixed.items()] for mix in mixes]
+def goal(**choices):
+    """For `Space.cover`, which makes a case with these choices and draws the rest."""
+    return list(choices.items())
 
 
 def quick_cases():
     """Every pair, and what else must be met because three features share one mechanism."""
     cropped = {"crop": VALUES["crop"][1], "toolkit": "paddleclas", "no_config": None}
+    padded = {"law": "windows", "tile": None, "own_sizing": None, "pad_to_multiple": 8}
     goals = [
         *(
-            [("law", law), ("alias", alias), ("policy", None), *cropped.items()]
+            goal(law=law, alias=alias, policy=None, **cropped)
             for law in ("copies", "spelling", "storage")
             for alias in ("ten_crop", "multiscale")
         ),
-        [("law", "resuming"), ("policy", "file"), ("output_index", 0), ("model", "path")],
-        *together("model", law="resuming", task="segment"),
+        goal(law="copies", early_exit=True, alias="ten_crop", activation=None),
+        goal(law="devices", task="pose", own_sizing=True, ensemble="two configs"),
+        goal(**padded, task="detect", alias="wide_crop"),
+        goal(**padded, task="segment", model="layer", ending="sigmoid", activation="sigmoid"),
+        goal(law="resuming", policy="file", output_index=0, model="path"),
+        *(goal(law="resuming", task="segment", model=x) for x in VALUES["model"]),
         *(
-            [("law", "doors"), ("task", "restore"), ("bands", None), ("image", image)]
+            goal(law="doors", task="restore", bands=None, image=image)
             for image in ("png16", "grey", "rgba")
         ),
-        *together("names", law="doors", task="segment", image="jpeg"),
-        *together("policy", threshold=0.4, toolkit=None),
+        *(goal(law="doors", task="segment", image="jpeg", names=x) for x in VALUES["names"]),
+        goal(policy="bare file", threshold=0.4, toolkit=None),
         *([choice] for choice in ALIKE),
     ]
-    slow = [
-        *([("law", "resuming_each_option"), ("task", x)] for x in ("classify", "detect")),
-        [("law", "export"), ("alias", "hflip"), ("task", "segment"), ("ensemble", "one config")],
-        [("law", "export"), ("alias", "five_crop"), *cropped.items()],
-        [("law", "storage"), ("backend", "auto")],
-        [("law", "copies"), ("backend", "inference"), *SETTINGS],
+    slow_goals = [
+        goal(law="resuming_each_option", task="classify"),
+        goal(law="resuming_each_option", task="detect"),
+        goal(law="export", alias="hflip", task="segment", ensemble="one config"),
+        goal(law="export", alias="five_crop", **cropped),
+        goal(law="storage", backend="auto"),
+        goal(law="copies", backend="inference", **dict(SETTINGS)),
     ]
     costly = ["alias", "tile", "ensemble", "policy", "any_size", "output_index", "after", "overlay"]
-    return QUICK.cover(0, goals, costly) + list(map(QUICK.plainest, slow))
+    return QUICK.cover(0, goals, costly) + list(map(QUICK.plainest, slow_goals))
 
 
 def long_cases(seed):
     """Every pair again, and each slow choice with some tasks."""
-    slow = [goal for option, value in SLOW for goal in together("task", **{option: value})]
+    slow = [[choice, ("task", task)] for choice in SLOW for task in TASKS]
     return LONG.cover(seed, random.Random(seed).sample(slow, 12))

@@ -197,6 +197,8 @@ class Setup:
             if "resize" in left:
                 left["resize"] = (30, 24)
         config = config_of(case["toolkit"], left, case["own_sizing"])
+        if is_other and case["own_sizing"] and case["task"] == "pose":
+            config["Preprocess"][0]["trainsize"] = [30, 40]
         if case["config"]:
             path = keywords["config"] = left["config"] = self.folder / "elsewhere.yml"
         put(path, yaml.safe_dump(config).encode())
