@@ -5,17 +5,13 @@ from .analysis.evaluation import evaluate
 from .analysis.report import Report
 from .analysis.tuning import tune
 from .engine.ensemble import Ensemble
-from .engine.tiling import Tiled
-from .kinds.boxes import Boxes
-from .kinds.heatmap import Heatmap
-from .kinds.image import Image
+from .engine.tiled import Tiled
+from .kinds.boxes import Boxes, RotatedBoxes
 from .kinds.instances import Instances
-from .kinds.keypoints import Keypoints
-from .kinds.label import Label
-from .kinds.mask import Mask
-from .kinds.rotated_boxes import RotatedBoxes
-from .kinds.vectors import Vectors
-from .merging.confidence import Prediction
+from .kinds.keypoints import Heatmap, Keypoints
+from .kinds.labels import Label
+from .kinds.maps import Image, Mask, Vectors
+from .merging.merge import Prediction
 from .models.calls import PerSample, Spatial
 from .models.live import accelerate
 from .models.loading import load_model

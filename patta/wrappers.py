@@ -15,11 +15,10 @@ from .engine.plan import Notes, Plan
 from .kinds.boxes import Boxes
 from .kinds.keypoints import Keypoints
 from .kinds.kind import Key, Output, Pairs
-from .kinds.label import Label
-from .kinds.mask import Mask
+from .kinds.labels import Label
+from .kinds.maps import Mask
 from .kinds.outputs import Kinds, Outputs
-from .merging.confidence import Prediction
-from .merging.merge import MODES, MergeMode, check_weights, takes_weights
+from .merging.merge import MODES, MergeMode, Prediction, check_weights, takes_weights
 from .merging.scores import Activation, Threshold, check_activation
 from .models.calls import DATA_FORMATS, Images
 from .models.interface import Adapter, ArrayLayer, Model, ModelLike, Native, adapt
@@ -104,7 +103,7 @@ class TTAWrapper(Native):
         self.weights = None if weights is None else check_weights(weights, [])
         self.tuning: Any = None  # How the views were judged, if `tune` chose them.
         self._notes = Notes()
-        plan_of(self).looks  # noqa: B018  A bad option fails now, and not at the first call.
+        plan_of(self).passes  # noqa: B018  A bad option fails now, and not at the first call.
 
     def with_views(
         self,

@@ -143,7 +143,7 @@ def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    "module", ["functional", "policies.manual", "policies.policy", "engine.tiling", "wrappers"]
+    "module", ["functional", "policies.manual", "policies.policy", "engine.tiled", "wrappers"]
 )
 def test_docstring_examples(module):
     failed, tried = doctest.testmod(importlib.import_module(f"patta.{module}"))

@@ -12,7 +12,7 @@ from support import SegNet, close, save
 
 import patta as tta
 from patta.arrays.compat import paddle
-from patta.storing.members import mark_of
+from patta.storing.policy_files import mark_of
 
 FLAGS = ["--task", "classify", "--backend", "jit", *PLAIN]
 

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from .. import arrays
-from ..engine.schedule import Look
+from ..engine.schedule import Pass
 from ..kinds.kind import Key, Merging, Value
 from ..merging.scores import require_numbers
 from ..pipeline.images import Location
@@ -22,7 +22,7 @@ from .data import DataOrFiles, Groups, open_data, read_batches
 from .measurements import Effort, Measurements, most_changed
 from .metrics.counts import Counts
 from .metrics.scorer import MetricLike, Scoring
-from .passes import BatchPass, LookOutput, ViewSet, replay_early_exit, result_of, run_batches
+from .passes import BatchPass, PassOutput, ViewSet, replay_early_exit, result_of, run_batches
 from .report import Report
 from .report.findings import Case
 
@@ -98,10 +98,10 @@ def measure(
     scoring = Scoring(metric, class_names, ignore_index, pck_threshold)
     wrapper, data, scoring = open_data(wrapper, data, labels, scoring)
     views = ViewSet(wrapper, output)
-    weights = [looks[0].weight / views.plain[0].weight for looks in views.looks]
+    weights = [view_passes[0].weight / views.plain[0].weight for view_passes in views.view_passes]
     found = Measurements(
         views=[(views.name_of(index), weight) for index, weight in enumerate(weights)],
-        members=[(look.member, look.weight) for look in views.plain],
+        members=[(pass_.member, pass_.weight) for pass_ in views.plain],
         confidence=checks.number("confidence", confidence, 0.5, 0.999999),
         unlisted=getattr(data, "unlisted", 0),
     )
@@ -127,17 +127,17 @@ def _measure_batch(found: Measurements, run: BatchPass) -> None:
     found.effort = found.effort.plus(effort)
 
 
-def _outputs_by_view(run: BatchPass) -> Iterator[list[LookOutput]]:
+def _outputs_by_view(run: BatchPass) -> Iterator[list[PassOutput]]:
     """Only a single model's views share calls, so that one view's outputs are held at a time."""
     yield run.plain_outputs
-    others = run.views.looks[1:]
+    others = run.views.view_passes[1:]
     if len(run.views.members) > 1:
-        yield from (list(run.outputs(looks)) for looks in others)
+        yield from (list(run.outputs(view_passes)) for view_passes in others)
     else:
-        yield from ([output] for output in run.outputs([look for [look] in others]))
+        yield from ([output] for output in run.outputs([pass_ for [pass_] in others]))
 
 
-def _score_views(found: Measurements, run: BatchPass) -> tuple[Merging, dict[Look, np.ndarray]]:
+def _score_views(found: Measurements, run: BatchPass) -> tuple[Merging, dict[Pass, np.ndarray]]:
     """Score each view and member alone. Gives their merge, and what early exit needs."""
     views, scorer = run.views, run.scorer.for_score_only()
     merge, kept = run.bound.merger(), {}
@@ -147,24 +147,24 @@ def _score_views(found: Measurements, run: BatchPass) -> tuple[Merging, dict[Loo
         index = views.indices[first.view]
         x, seen = (run.merge_members(outputs), seen) if index else (run.plain, None)
         found.add_alone("view", index, scorer.record(x, run.truth, seen))
-        for look, (x, seen) in outputs:
+        for pass_, (x, seen) in outputs:
             if member_merges and index == 0:
-                found.add_alone("baseline", look.member, scorer.record(x, run.truth))
-            if not look.weight:
+                found.add_alone("baseline", pass_.member, scorer.record(x, run.truth))
+            if not pass_.weight:
                 continue
             with run.timed():
-                merge.add(x, look.weight, seen, look.slots)
+                merge.add(x, pass_.weight, seen, pass_.slots)
             if member_merges:
-                member_merges[look.member].add(x, look.weight, seen, look.slots)
+                member_merges[pass_.member].add(x, pass_.weight, seen, pass_.slots)
             if views.plan.early_exit is not None:
-                kept[look] = x
+                kept[pass_] = x
     for member, own in member_merges.items():
         found.add_alone("score", member, scorer.record(result_of(own, run.bound), run.truth))
     return merge, kept
 
 
 def _wrapper_result(
-    run: BatchPass, merge: Merging, outputs: dict[Look, np.ndarray]
+    run: BatchPass, merge: Merging, outputs: dict[Pass, np.ndarray]
 ) -> tuple[Value, Effort]:
     """What the wrapper would return, and what that would take."""
     plan, count = run.views.plan, run.batch.call.batch
@@ -174,10 +174,10 @@ def _wrapper_result(
         # The wrapper merges each tile's views before it blends, and here the order matters.
         result = plan.merge(run.engine)[run.views.output_index].mean
     require_numbers(result)
-    costs = {look: run.cost(look) for look in plan.looks}
+    costs = {pass_: run.cost(pass_) for pass_ in plan.passes}
     effort = Effort(
         plain_passes=count * sum(map(run.passes, run.views.plain)),
-        passes=count * sum(map(run.passes, plan.looks)),
+        passes=count * sum(map(run.passes, plan.passes)),
         cost=count * sum(costs.values()),
         timed_images=count,
         plain_seconds=run.plain_seconds,

@@ -1,6 +1,6 @@
 """The pass over labelled data that `evaluate` and `tune` share: the baseline, then each view.
 
-A `Look` is the engine's word for one view as one member of an ensemble sees it.
+A `Pass` is the engine's word for one view as one member of an ensemble sees it.
 """
 
 from __future__ import annotations
@@ -17,18 +17,17 @@ from .. import arrays
 from ..arrays.sizes import Size
 from ..engine import early_exit
 from ..engine.ensemble import Ensemble
-from ..engine.loop import Engine
-from ..engine.outcomes import Outcome
+from ..engine.loop import Loop, Outcome
 from ..engine.plan import Composite
-from ..engine.schedule import Look
-from ..engine.sweep import Sweep
-from ..engine.tiling import Tiles
+from ..engine.schedule import Pass
+from ..engine.tiled import TiledModel
+from ..engine.tiles import TileLoop
 from ..kinds.kind import Bound, Key, Merging, Value
 from ..merging.merge import Merge, takes_weights
 from ..merging.scores import Classes, require_numbers
 from ..models.interface import Model
 from ..policies.policy import Recipe, Views, as_policy
-from ..storing.members import Chosen
+from ..storing.policy_files import Chosen
 from ..transforms import FiveCrops, Resize
 from ..views.geometry import Crop
 from ..views.routes import Undone, View
@@ -37,7 +36,7 @@ from .data import DataBatch, on_host
 from .metrics import scorer_for
 from .metrics.scorer import GroundTruth, Scorer, Scoring
 
-LookOutput = tuple[Look, Undone]
+PassOutput = tuple[Pass, Undone]
 
 
 class ViewSet:
@@ -56,16 +55,16 @@ class ViewSet:
 
         policy = as_policy(wrapper.transforms)
         self.centre_crop = _centre_crop(policy) if self.is_classifier else ()
-        self.plain = self.plan.looks_at(Views([self.centre_crop]).views, [1])
-        self.members = [look.member for look in self.plain]
-        by_view: dict[View, list[Look]] = {self.plain[0].view: []}
-        for look in self.plan.looks:
-            by_view.setdefault(look.view, []).append(look)
+        self.plain = self.plan.passes_for(Views([self.centre_crop]).views, [1])
+        self.members = [pass_.member for pass_ in self.plain]
+        by_view: dict[View, list[Pass]] = {self.plain[0].view: []}
+        for pass_ in self.plan.passes:
+            by_view.setdefault(pass_.view, []).append(pass_)
         self.indices = {view: index for index, view in enumerate(by_view)}
-        self.looks = list(by_view.values())  # For each view, by member.
-        if not self.looks[0]:  # A baseline that is no view of the policy has no weight in it.
-            self.looks[0] = [look._replace(weight=0, places=()) for look in self.plain]
-        others = (policy.recipes[looks[0].places[0]] for looks in self.looks[1:])
+        self.view_passes = list(by_view.values())  # For each view, by member.
+        if not self.view_passes[0]:  # A baseline that is no view of the policy has no weight in it.
+            self.view_passes[0] = [pass_._replace(weight=0, places=()) for pass_ in self.plain]
+        others = (policy.recipes[view_passes[0].places[0]] for view_passes in self.view_passes[1:])
         self.recipes = [self.centre_crop, *others]
         self.views = Views(self.recipes).views
 
@@ -130,14 +129,14 @@ class BatchPass:
     """One batch on its way through the engine. The baseline runs at once, and is timed apart."""
 
     def __init__(
-        self, views: ViewSet, engine: Engine, batch: DataBatch, scorer: Scorer | Scoring
+        self, views: ViewSet, engine: Loop, batch: DataBatch, scorer: Scorer | Scoring
     ) -> None:
         self.views, self.engine, self.batch = views, engine, batch
         self.bound = engine.bounds[views.output_index]
         self.seconds = 0.0  # Of the work that the wrapper itself would do.
-        self.plain_outputs = list(self.outputs(views.looks[0]))
+        self.plain_outputs = list(self.outputs(views.view_passes[0]))
         self.plain_seconds = self.seconds
-        if not views.looks[0][0].weight:
+        if not views.view_passes[0][0].weight:
             self.seconds = 0.0
         self.plain = self.merge_members(self.plain_outputs)
         if isinstance(scorer, Scoring):
@@ -152,14 +151,14 @@ class BatchPass:
         self.seconds += time.perf_counter() - started
 
     def outputs(
-        self, looks: Sequence[Look], on_error: Callable[[Exception], None] | None = None
-    ) -> Iterator[LookOutput]:
+        self, view_passes: Sequence[Pass], on_error: Callable[[Exception], None] | None = None
+    ) -> Iterator[PassOutput]:
         """Each look's undone output. If the model fails, `on_error` is told and the run ends."""
-        stream = self.engine.run(looks)
-        for _ in looks:
+        stream = self.engine.run(view_passes)
+        for _ in view_passes:
             try:
                 with self.timed():
-                    look, outputs = next(stream)
+                    pass_, outputs = next(stream)
                     output = Undone(*map(on_host, outputs[self.views.output_index]))
             except Exception as error:  # A live model may refuse a size in any way.
                 if on_error is None:
@@ -167,45 +166,45 @@ class BatchPass:
                 on_error(error)
                 return
             require_numbers(output.value)
-            yield look, output
+            yield pass_, output
 
-    def merge_members(self, outputs: list[LookOutput]) -> Value:
+    def merge_members(self, outputs: list[PassOutput]) -> Value:
         """Merge the members' outputs for one view. Scorers mask the parts that it did not see."""
         seen = self.plain_outputs[0][1].seen
         whole = [Undone(output.value, seen) for _, output in outputs]
         return merge_outputs(self.bound, list(zip(self.views.plain, whole)))
 
-    def size_shown(self, look: Look) -> Size:
+    def size_shown(self, pass_: Pass) -> Size:
         """What the member gets of the images, after any preprocessing of its own."""
-        return look.size_for(self.views.plan.ensemble[look.member].model, self.batch.call.size)
+        return pass_.size_for(self.views.plan.ensemble[pass_.member].model, self.batch.call.size)
 
-    def cost(self, look: Look) -> float:
+    def cost(self, pass_: Pass) -> float:
         """The pixels that the member sees, over those of its plain view."""
-        plain = self.views.plain[0]._replace(member=look.member)
-        return math.prod(self.size_shown(look)) / math.prod(self.size_shown(plain))
+        plain = self.views.plain[0]._replace(member=pass_.member)
+        return math.prod(self.size_shown(pass_)) / math.prod(self.size_shown(plain))
 
-    def passes(self, look: Look) -> int:
+    def passes(self, pass_: Pass) -> int:
         """How often the member runs for one image: once, or once for each tile."""
-        model, size, tiles = self.engine.members[look.member], self.batch.call.size, 1
-        if isinstance(self.engine, Sweep):  # The engine cuts these tiles before it shows a view.
+        model, size, tiles = self.engine.members[pass_.member], self.batch.call.size, 1
+        if isinstance(self.engine, TileLoop):  # The engine cuts these tiles before it shows a view.
             size, tiles = self.engine.grid.tile, len(list(self.engine.grid.corners()))
-        return tiles * _count_tiles(model, look.size_for(model, size))
+        return tiles * _count_tiles(model, pass_.size_for(model, size))
 
 
 def _count_tiles(model: Model, size: Size) -> int:
-    if isinstance(model, Tiles):
+    if isinstance(model, TiledModel):
         grid = model.tiling.grid(size)
         return len(list(grid.corners())) * _count_tiles(model.model, grid.tile)
     return _count_tiles(model.model, size) if isinstance(model, Composite) else 1
 
 
-def merge_outputs(bound: Bound[Any], outputs: Sequence[LookOutput]) -> Value:
+def merge_outputs(bound: Bound[Any], outputs: Sequence[PassOutput]) -> Value:
     """A single output stays as it is."""
     if len(outputs) == 1:
         return outputs[0][1].value
     merge = bound.merger()
-    for look, (x, seen) in outputs:
-        merge.add(x, look.weight, seen, look.slots)
+    for pass_, (x, seen) in outputs:
+        merge.add(x, pass_.weight, seen, pass_.slots)
     return result_of(merge, bound)
 
 
@@ -240,14 +239,14 @@ class ExitStages(NamedTuple):
 
 
 def replay_early_exit(
-    outputs: Mapping[Look, np.ndarray], costs: Mapping[Look, Any], classes: Classes
+    outputs: Mapping[Pass, np.ndarray], costs: Mapping[Pass, Any], classes: Classes
 ) -> tuple[np.ndarray, ExitStages]:
     """One batch's mean at each stage, and the stages. `costs` are in the plan's order."""
-    looks, merge, means = early_exit.most_useful_first(list(costs)), Merge("mean"), []
-    for look in looks:
-        merge.add(outputs[look], look.weight)
+    view_passes, merge, means = early_exit.most_useful_first(list(costs)), Merge("mean"), []
+    for pass_ in view_passes:
+        merge.add(outputs[pass_], pass_.weight)
         means.append(merge.result())
     margins = np.stack([early_exit.margins(mean, classes) for mean in means])
-    done = np.cumsum([look.weight for look in looks])[:, None]
-    spent = np.cumsum([np.ravel(costs[look]) for look in looks], 0)
+    done = np.cumsum([pass_.weight for pass_ in view_passes])[:, None]
+    spent = np.cumsum([np.ravel(costs[pass_]) for pass_ in view_passes], 0)
     return np.stack(means), ExitStages(*np.broadcast_arrays(margins, done / done[-1], spent))

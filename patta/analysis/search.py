@@ -15,12 +15,12 @@ import numpy as np
 
 from ..arrays.sizes import Size
 from ..engine.early_exit import most_useful_first
-from ..engine.schedule import Look
+from ..engine.schedule import Pass
 from ..kinds.kind import Bound, Value
 from ..views.routes import Undone
 from .metrics.counts import IMAGE, Counts, images_of
 from .metrics.scorer import GroundTruth, Scorer
-from .passes import BatchPass, LookOutput, ViewSet, merge_outputs
+from .passes import BatchPass, PassOutput, ViewSet, merge_outputs
 
 IN_MEMORY = 256 * 2**20  # Bytes of outputs, beyond which the rest go to disk.
 JOINED_VALUES = 2**18  # Batches of class scores are read together until a view has so many.
@@ -44,7 +44,7 @@ class Recording:
         self.groups: list[str] = []
         self.left_out: dict[int, str] = {}  # The views that the model cannot take, and why.
         # For each view: the sums over the images, for one member in the mean.
-        self._costs, self._passes = np.zeros((2, len(views.looks)))
+        self._costs, self._passes = np.zeros((2, len(views.view_passes)))
         self._cache = _Cache(file)
         self._batches: list[tuple[int, Bound[Any], np.ndarray, int]] = []
 
@@ -66,11 +66,11 @@ class Recording:
         sample, truth = self.scorer.sampler(run.plain, run.truth)
         self._cache.add((truth.targets, truth.size))
         count, costs = 0, np.zeros((len(self._costs), images))
-        for look, output in itertools.chain(run.plain_outputs, self._other_outputs(run)):
-            view = self.views.indices[look.view]
-            self._cache.add(((view, look.member), sample(output)))
-            costs[view] += run.cost(look) / members
-            self._passes[view] += images * run.passes(look) / members
+        for pass_, output in itertools.chain(run.plain_outputs, self._other_outputs(run)):
+            view = self.views.indices[pass_.view]
+            self._cache.add(((view, pass_.member), sample(output)))
+            costs[view] += run.cost(pass_) / members
+            self._passes[view] += images * run.passes(pass_) / members
             count += 1
         bound = copy.copy(run.bound)
         bound.context = bound.context._replace(call=None)  # That holds the images.
@@ -79,18 +79,18 @@ class Recording:
         self.images += images
         self.groups += run.batch.groups
 
-    def _other_outputs(self, run: BatchPass) -> Iterator[LookOutput]:
+    def _other_outputs(self, run: BatchPass) -> Iterator[PassOutput]:
         """A view is left out if the model fails on it, and it has another size than the plain."""
-        by_size: dict[Size, list[Look]] = {}
-        for view, looks in enumerate(self.views.looks[1:], 1):
+        by_size: dict[Size, list[Pass]] = {}
+        for view, view_passes in enumerate(self.views.view_passes[1:], 1):
             if view not in self.left_out:
-                by_size.setdefault(run.size_shown(looks[0]), []).extend(looks)
+                by_size.setdefault(run.size_shown(view_passes[0]), []).extend(view_passes)
         yield from run.outputs(by_size.pop(run.size_shown(self.views.plain[0]), []))
-        for looks in by_size.values():
-            yield from run.outputs(looks, on_error=partial(self._leave_out, looks))
+        for view_passes in by_size.values():
+            yield from run.outputs(view_passes, on_error=partial(self._leave_out, view_passes))
 
-    def _leave_out(self, looks: list[Look], error: Exception) -> None:
-        self.left_out |= {self.views.indices[look.view]: str(error) for look in looks}
+    def _leave_out(self, view_passes: list[Pass], error: Exception) -> None:
+        self.left_out |= {self.views.indices[pass_.view]: str(error) for pass_ in view_passes}
 
     def __iter__(self) -> Iterator[RecordedBatch]:
         """Small batches of class scores are joined, since each costs every trial a fixed time."""
@@ -178,7 +178,7 @@ class Search:
         self.recording, self.views, self.max_views = recording, recording.views, max_views
         self.costs = recording.costs()
         self.plain = Mix((0,), tuple(self.views.members))
-        self._looks: dict[Mix, dict[Look, int]] = {}
+        self._view_passes: dict[Mix, dict[Pass, int]] = {}
         self.scorer = recording.scorer.readings(recording.pixels, complete=True)[-1]
         self.smooth_scorer = self.scorer.smoothed(
             lambda: ((self.merged(self.plain, batch), batch.truth) for batch in recording)
@@ -187,18 +187,20 @@ class Search:
     def cost(self, mix: Mix) -> float:
         return round(sum(self.costs[view] for view in set(mix.views)) * len(mix.members), 6)
 
-    def looks(self, mix: Mix) -> dict[Look, int]:
+    def view_passes(self, mix: Mix) -> dict[Pass, int]:
         """As the tuned wrapper would plan them, each with its view's index."""
-        if mix not in self._looks:
+        if mix not in self._view_passes:
             views = [self.views.views[view] for view in mix.weights]
-            looks = self.views.plan.looks_at(views, list(mix.weights.values()))
-            self._looks[mix] = {
-                look: self.views.indices[look.view] for look in looks if look.member in mix.members
+            view_passes = self.views.plan.passes_for(views, list(mix.weights.values()))
+            self._view_passes[mix] = {
+                pass_: self.views.indices[pass_.view]
+                for pass_ in view_passes
+                if pass_.member in mix.members
             }
-        return self._looks[mix]
+        return self._view_passes[mix]
 
     def merged(self, mix: Mix, batch: RecordedBatch) -> Value:
-        outputs = [(x, batch.outputs[view, x.member]) for x, view in self.looks(mix).items()]
+        outputs = [(x, batch.outputs[view, x.member]) for x, view in self.view_passes(mix).items()]
         return merge_outputs(batch.truth.bound, outputs)
 
     def record(self, x: Value, batch: RecordedBatch, scorer: Scorer) -> Counts:
@@ -217,9 +219,9 @@ class Search:
     def fits(self, mix: Mix, limit: CostLimit) -> bool:
         """Under early exit, every image pays for the first pass."""
         if limit.budget < self.cost(mix):
-            looks = self.looks(mix)
-            first = most_useful_first(list(looks))[0]
-            if self.costs[looks[first]] > limit.budget:
+            view_passes = self.view_passes(mix)
+            first = most_useful_first(list(view_passes))[0]
+            if self.costs[view_passes[first]] > limit.budget:
                 return False
         return self.cost(mix) <= limit.max_cost
 

@@ -255,16 +255,16 @@ class CrossValidation:
         return next(statistics.compare(scorer, rows[plain], held_out, self.groups, EVIDENCE))
 
     def _replay(self, mix: Mix, batch: RecordedBatch) -> tuple[np.ndarray, ExitStages]:
-        looks = self.search.looks(mix).items()
-        outputs = {look: batch.outputs[view, look.member].value for look, view in looks}
-        costs = {look: batch.costs[view] for look, view in looks}
+        view_passes = self.search.view_passes(mix).items()
+        outputs = {pass_: batch.outputs[view, pass_.member].value for pass_, view in view_passes}
+        costs = {pass_: batch.costs[view] for pass_, view in view_passes}
         return replay_early_exit(outputs, costs, batch.truth.bound.classes)
 
     def _spending(self, mix: Mix, limit: CostLimit, seen: np.ndarray) -> Spending:
         """With the threshold of early exit that keeps to the budget on the images `seen`."""
         search = self.search
         if search.cost(mix) <= limit.budget:
-            passes = sum(map(search.recording.passes, search.looks(mix).values()))
+            passes = sum(map(search.recording.passes, search.view_passes(mix).values()))
             return Spending(passes, search.cost(mix))
         parts = [self._replay(mix, batch)[1] for batch in search.recording]
         stages = ExitStages._make(np.hstack(values)[:, seen] for values in zip(*parts))

@@ -8,17 +8,17 @@ import numpy as np
 
 from .. import arrays
 from ..arrays import Array
-from ..kinds.label import BoundLabel
+from ..kinds.labels import BoundLabel
 from ..merging.merge import Merge
 from ..merging.scores import Classes
 from ..views.routes import Undone
-from .loop import Engine, UndonePass
-from .schedule import Look
+from .loop import Loop, UndonePass
+from .schedule import Pass
 
 DEFAULT_THRESHOLD = 0.8
 
 
-def most_useful_first(passes: Sequence[Look]) -> list[Look]:
+def most_useful_first(passes: Sequence[Pass]) -> list[Pass]:
     """Heavier views lead. Among equals the plan's order holds, which is plainest first."""
     return sorted(passes, key=lambda pass_: -pass_.weight)
 
@@ -43,7 +43,7 @@ def is_settled(margin: np.ndarray, share_done: float, threshold: float) -> np.nd
     return margin > threshold * (1 - share_done)
 
 
-def until_settled(loop: Engine, passes: Sequence[Look], threshold: float) -> Iterator[UndonePass]:
+def until_settled(loop: Loop, passes: Sequence[Pass], threshold: float) -> Iterator[UndonePass]:
     """The loop's passes, in which a sample that has settled counts as unseen."""
     call, (bound,) = loop.call, loop.bounds
     assert isinstance(bound, BoundLabel)

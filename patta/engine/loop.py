@@ -1,26 +1,30 @@
-"""The one loop: show each view, run the model, read its outputs and undo them."""
+"""The one loop, which runs the model on each view and undoes its outputs, and what they become."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
 
 from .. import arrays
+from ..arrays import Array
 from ..arrays.sizes import Size
 from ..kinds.kind import Answer, Bound, Context, Output, Value
 from ..kinds.outputs import Outputs
+from ..merging.merge import Merge
 from ..models.calls import Call, Shown
-from ..models.interface import Model
+from ..models.interface import Ended, Model
 from ..views.routes import Route, Undone
-from .schedule import Look, batch_limit, check_fit
+from .schedule import Pass, batch_limit, check_fit
 
 
 class RawPass(NamedTuple):
     """Each of a model's outputs for one pass, still in the view's frame."""
 
-    pass_: Look
+    pass_: Pass
     route: Route
     values: list[Value]
 
@@ -28,11 +32,11 @@ class RawPass(NamedTuple):
 class UndonePass(NamedTuple):
     """The same outputs in the image's frame."""
 
-    pass_: Look
+    pass_: Pass
     outputs: list[Undone]
 
 
-class Engine:
+class Loop:
     """Serves one call. Memory grows neither with the number of views nor with that of members."""
 
     outputs: Outputs
@@ -63,7 +67,7 @@ class Engine:
         ]
 
     def run(
-        self, passes: Sequence[Look], call: Call | None = None, may_grow: bool = False
+        self, passes: Sequence[Pass], call: Call | None = None, may_grow: bool = False
     ) -> Iterator[UndonePass]:
         """The undone outputs, for the whole call or for `call`, some of its rows or tiles.
 
@@ -82,7 +86,7 @@ class Engine:
             yield UndonePass(pass_, outputs)
             outputs.clear()  # A large output must be gone before the next one is made.
 
-    def read(self, passes: Sequence[Look], call: Call | None = None) -> Iterator[RawPass]:
+    def read(self, passes: Sequence[Pass], call: Call | None = None) -> Iterator[RawPass]:
         call = call or self.call
         if call.extras and any(pass_.view.moves for pass_ in passes):
             call.refuse_unmarked_maps()
@@ -100,7 +104,7 @@ class Engine:
                     yield RawPass(pass_, route, [x[rows] for x in results])
             del results
 
-    def _unknown_strides_first(self, groups: list[list[Look]]) -> list[list[Look]]:
+    def _unknown_strides_first(self, groups: list[list[Pass]]) -> list[list[Pass]]:
         firsts = {group[0].member: group for group in reversed(groups)}
         leaders = {id(firsts[member]) for member in self._unknown_strides & firsts.keys()}
         return sorted(groups, key=lambda group: id(group) not in leaders)
@@ -110,9 +114,9 @@ class Engine:
             self._unknown_strides.remove(member)
             self.growths += sum(bound.make_room(x, route) for bound, x in zip(self.bounds, results))
 
-    def _groups(self, call: Call, passes: Sequence[Look]) -> Iterator[list[Look]]:
+    def _groups(self, call: Call, passes: Sequence[Pass]) -> Iterator[list[Pass]]:
         """The passes that share a model call: those of one member, and of one known size."""
-        by_member: dict[int, dict[Size | None, list[Look]]] = {}
+        by_member: dict[int, dict[Size | None, list[Pass]]] = {}
         for pass_ in passes:
             unknown = arrays.tracing() or pass_.view.opaque
             size = None if unknown else pass_.size_for(self.members[pass_.member], call.size)
@@ -169,3 +173,60 @@ class Engine:
                     f"The ensemble's members disagree: member {first} gives {expected}, but "
                     f"member {member} gives {bound.describe(x)}."
                 )
+
+
+class Outcome(NamedTuple):
+    """One merged output, as its kind reads it: with channels first, and before any argmax."""
+
+    bound: Bound[Output]
+    value: Value
+    std: Array = None
+    entropy: Array = None
+    agreement: Array = None
+    views_used: np.ndarray | None = None
+    total: Array = 1  # What a probability of 1 comes to. In a sum, that differs by pixel.
+
+    @classmethod
+    def of(cls, bound: Bound[Output], merge: Any) -> Outcome:
+        value = merge.result()
+        total = merge.scale(value) if isinstance(merge, Merge) else 1
+        return cls(bound, value, total=total)
+
+    @property
+    def mean(self) -> Value:
+        """The value on the scale of one view, whatever the merge mode. Decide on this."""
+        is_same = np.isscalar(self.total) and self.total == 1
+        return self.value if is_same else self.value / self.total
+
+    @property
+    def layers(self) -> dict[str, Value]:
+        """The value and those of its measures that are there, by name."""
+        named = {name: getattr(self, name) for name in ("value", "std", "entropy", "agreement")}
+        return {name: x for name, x in named.items() if x is not None}
+
+    def map(self, change: Callable[[Value], Value]) -> Outcome:
+        return self._replace(**{name: change(x) for name, x in self.layers.items()})
+
+    def ended(self) -> Value:
+        """For a wrapper around this one."""
+        value, ending = self.bound.finish(self.value), self.bound.ending
+        return Ended(value, ending) if ending else value
+
+    def returned(self, like: Array) -> Value:
+        """In the form that the model itself returns, on the device of `like`."""
+        ending = self.bound.ending
+        value = self.bound.returned(self.mean if ending and ending.argmax else self.value)
+        return self.bound.for_graph(value) if arrays.tracing() else arrays.tensor(value, like)
+
+    def predicted(self, like: Array) -> tuple[Value, Array, Array, Array]:
+        """The value, the deviation, the entropy and the agreement, as a wrapper returns them."""
+
+        def finished(x: Array, finish: Callable[[Array], Array]) -> Array:
+            return None if x is None else arrays.tensor(finish(x), like)
+
+        return (
+            self.returned(like),
+            finished(self.std, self.bound.finish),
+            finished(self.entropy, self.bound.finish_measure),
+            finished(self.agreement, self.bound.finish_measure),
+        )

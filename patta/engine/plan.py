@@ -16,17 +16,16 @@ from ..arrays import Nested
 from ..arrays.compat import paddle
 from ..kinds.kind import Merging, Output
 from ..kinds.outputs import Outputs
-from ..merging.confidence import Prediction, Spread
+from ..merging.merge import Prediction, Spread
 from ..models.calls import Call, Images
 from ..models.files import SavedModel
 from ..models.interface import Model
 from ..views.geometry import Pad
 from ..views.routes import Undone, View
 from . import early_exit as exits
-from .loop import Engine, UndonePass
-from .outcomes import Outcome
-from .schedule import Look, plan_passes
-from .sweep import Source, Sweep, Tiling
+from .loop import Loop, Outcome, UndonePass
+from .schedule import Pass, plan_passes
+from .tiles import TileLoop, TileSource, Tiling
 
 
 class Member(NamedTuple):
@@ -121,10 +120,10 @@ class Plan(Composite):
         return self.by_tile is not None and all(kind.is_map for kind in self.kinds)
 
     @cached_property
-    def looks(self) -> list[Look]:
-        return self.looks_at(self.views, self.weights)
+    def passes(self) -> list[Pass]:
+        return self.passes_for(self.views, self.weights)
 
-    def looks_at(self, views: Sequence[View], weights: Sequence[float]) -> list[Look]:
+    def passes_for(self, views: Sequence[View], weights: Sequence[float]) -> list[Pass]:
         """Every member's pass over each of some views, with this plan's padding."""
         padding = next((kind.padding for kind in self.kinds if kind.padding is not None), None)
         pad = Pad(self.pad_to_multiple, padding) if self.pad_to_multiple > 1 else None
@@ -142,21 +141,21 @@ class Plan(Composite):
         return Call.of(image, args, kwargs or {}, self.channels_last)
 
     @contextmanager
-    def running(self, call: Call) -> Iterator[Engine]:
+    def running(self, call: Call) -> Iterator[Loop]:
         """A loop that is ready to show this plan's views of a call to the model."""
         self._check_sides(len(call.size))
         with paddle.set_grad_enabled(self.differentiable and paddle.is_grad_enabled()):
-            yield self._loop(Source(call))
+            yield self._loop(TileSource(call))
 
-    def _loop(self, source: Source) -> Engine:
+    def _loop(self, source: TileSource) -> Loop:
         if self.by_tile:
             tiling, models = self.by_tile
-            return Sweep(models, self.outputs, source, self.max_batch, tiling)
+            return TileLoop(models, self.outputs, source, self.max_batch, tiling)
         models = [member.model for member in self.ensemble]
-        return Engine(models, self.outputs, source.call, self.max_batch)
+        return Loop(models, self.outputs, source.call, self.max_batch)
 
     def _check_sides(self, rank: int) -> None:
-        views = [pass_.view for pass_ in self.looks]
+        views = [pass_.view for pass_ in self.passes]
         for kind in self.kinds:
             kind.check_sides(views, rank)
             lacks_pairs = kind.needs_flip_pairs and kind.flip_pairs is None
@@ -169,7 +168,7 @@ class Plan(Composite):
                     stacklevel=2,
                 )
 
-    def strips(self, source: Source, measured: bool, rows: int) -> Iterator[list[Outcome]]:
+    def strips(self, source: TileSource, measured: bool, rows: int) -> Iterator[list[Outcome]]:
         """For a plan that goes by tile: its maps, so many rows at a time, or all its objects."""
         return self._strips(self._loop(source), measured, rows)
 
@@ -213,23 +212,21 @@ class Plan(Composite):
             raise NotImplementedError(" or ".join(dict.fromkeys(filter(None, obstacles))))
         return replace(self, model=self.model.traceable())
 
-    def merge(self, loop: Engine, measured: bool = False) -> list[Outcome]:
+    def merge(self, loop: Loop, measured: bool = False) -> list[Outcome]:
         """Each output for the whole image. If `measured`, with how far the views disagree."""
         (outcomes,) = self._strips(loop, measured, rows=loop.call.size[0])
         return outcomes
 
-    def _strips(self, loop: Engine, measured: bool, rows: int) -> Iterator[list[Outcome]]:
+    def _strips(self, loop: Loop, measured: bool, rows: int) -> Iterator[list[Outcome]]:
         """The one place that orders tiles and views. Only blended tiles give several strips."""
-        if isinstance(loop, Sweep) and self.tiling and len(self.looks) == 1:
-            yield loop.stitch_pass(self.looks[0])  # One model in `Tiled` has nothing to merge.
-        elif isinstance(loop, Sweep) and self.blends_tiles:
+        if isinstance(loop, TileLoop) and self.tiling and len(self.passes) == 1:
+            yield loop.stitch_pass(self.passes[0])  # One model in `Tiled` has nothing to merge.
+        elif isinstance(loop, TileLoop) and self.blends_tiles:
             yield from loop.strips(partial(self._merge_views, loop, measured), rows)
         else:
             yield self._merge_views(loop, measured)
 
-    def _merge_views(
-        self, loop: Engine, measured: bool, tiles: Call | None = None
-    ) -> list[Outcome]:
+    def _merge_views(self, loop: Loop, measured: bool, tiles: Call | None = None) -> list[Outcome]:
         spreads = [bound.spread() for bound in loop.bounds] if measured else []
         merges: list[Any] = []
         used = np.zeros(max((tiles or loop.call).batch, 0), "int64")
@@ -251,24 +248,24 @@ class Plan(Composite):
             )
         return outcomes
 
-    def _undone(self, loop: Engine, measured: bool, tiles: Call | None) -> Iterator[UndonePass]:
+    def _undone(self, loop: Loop, measured: bool, tiles: Call | None) -> Iterator[UndonePass]:
         if self.early_exit is not None:
-            return exits.until_settled(loop, self.looks, self.early_exit)
-        first, *others = self.looks
+            return exits.until_settled(loop, self.passes, self.early_exit)
+        first, *others = self.passes
         can_be_outvoted = first.view.hides or first.weight < sum(pass_.weight for pass_ in others)
         if measured or can_be_outvoted or not others:
-            return loop.run(self.looks, tiles, may_grow=True)
+            return loop.run(self.passes, tiles, may_grow=True)
         return self._unless_ids(loop, tiles)
 
-    def _unless_ids(self, loop: Engine, tiles: Call | None) -> Iterator[UndonePass]:
+    def _unless_ids(self, loop: Loop, tiles: Call | None) -> Iterator[UndonePass]:
         """Class ids vote and the first view wins ties, so for those the others are not needed."""
         warned = self.notes.gives_ids
-        stream = loop.run(self.looks[:1] if warned else self.looks, tiles, may_grow=True)
+        stream = loop.run(self.passes[:1] if warned else self.passes, tiles, may_grow=True)
         yield next(stream)
         self.notes.gives_ids = all(bound.holds_ids for bound in loop.bounds)
         if not self.notes.gives_ids:
             yield from stream
-            yield from loop.run(self.looks[1:] if warned else [], tiles, may_grow=True)
+            yield from loop.run(self.passes[1:] if warned else [], tiles, may_grow=True)
         elif not warned:
             warnings.warn(
                 "The model returns class ids, and its other views could not outvote the plain one, "
@@ -277,6 +274,6 @@ class Plan(Composite):
             )
 
 
-def _add(merges: Sequence[Merging | Spread], outputs: Sequence[Undone], pass_: Look) -> None:
+def _add(merges: Sequence[Merging | Spread], outputs: Sequence[Undone], pass_: Pass) -> None:
     for merge, (x, seen) in zip(merges, outputs):
         merge.add(x, pass_.weight, seen, pass_.slots)

@@ -24,7 +24,7 @@ CPU_PIXELS = 8 * 224 * 224
 GPU_BATCH = 32
 
 
-class Look(NamedTuple):
+class Pass(NamedTuple):
     """One forward pass, of one member on one distinct view. A single model is member 0."""
 
     view: View
@@ -51,14 +51,14 @@ def plan_passes(
     weights: Sequence[float],
     pad: Pad | None = None,
     shares: Sequence[float] = (1,),
-) -> list[Look]:
+) -> list[Pass]:
     """Repeats run once. The plainest view leads, as its output settles the result's size."""
     places: dict[View, list[int]] = {}
     for place, view in enumerate(views):
         if weights[place]:
             places.setdefault(view, []).append(place)
     passes = [
-        Look(
+        Pass(
             replace(view, steps=(*view.steps, pad)) if pad else view,
             share * sum(weights[place] for place in found),
             tuple(found),
@@ -117,7 +117,7 @@ def saved_size(model: Model, call: Call) -> tuple[int | None, ...]:
     return spec.shape[1:-1] if call.channels_last else spec.shape[2:]
 
 
-def check_fit(model: Model, call: Call, by_size: Mapping[Size | None, Sequence[Look]]) -> None:
+def check_fit(model: Model, call: Call, by_size: Mapping[Size | None, Sequence[Pass]]) -> None:
     """Name every view that a model saved for a fixed size cannot take, before any has run."""
     saved = saved_size(model, call)
     misfits = [

@@ -15,8 +15,15 @@ from ..merging import fusion, patches
 from ..merging.patches import Patch, Sighting
 from ..views.routes import Route, Undone, View
 from . import paddledetection
-from .boxes import check_upright, clipped, frame_of, has_area, undo_boxes
-from .detections import BoundDetections, Detections
+from .boxes import (
+    BoundDetections,
+    Detections,
+    check_upright,
+    clipped,
+    frame_of,
+    has_area,
+    undo_boxes,
+)
 from .kind import Answer, Context
 from .paddledetection import ImShape, ScaleFactor
 

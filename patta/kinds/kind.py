@@ -12,8 +12,7 @@ from .. import arrays
 from ..arrays import Array, Nested
 from ..arrays.compat import paddle
 from ..arrays.sizes import Size
-from ..merging.confidence import Spread
-from ..merging.merge import MODES, Merge, MergeMode, Slot
+from ..merging.merge import MODES, Merge, MergeMode, Slot, Spread
 from ..merging.mosaic import Grid
 from ..merging.scores import Activation
 from ..models.calls import Call

@@ -11,8 +11,8 @@ from ..arrays.compat import paddle
 from ..merging.merge import MergeMode
 from ..merging.scores import Activation
 from .kind import Key, Leaf, Output, Value, bare
-from .label import Label
-from .mask import Mask
+from .labels import Label
+from .maps import Mask
 
 Kinds = Union[Output, Sequence[Optional[Output]], Mapping[Any, Output]]
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from .. import aliases
 from ..engine.ensemble import Ensemble
-from ..engine.sweep import Tiling
+from ..engine.tiles import Tiling
 from ..kinds.kind import Key, Output
 from ..kinds.outputs import Kinds, Outputs
 from ..merging.merge import MergeMode
@@ -348,5 +348,5 @@ def _shows_whole_image(wrapper: TTAWrapper) -> bool:
 
     Beside a crop, the whole image is only a candidate, which `tune` leaves out if it cannot run.
     """
-    views = [look.view for look in plan_of(wrapper).looks]
+    views = [pass_.view for pass_ in plan_of(wrapper).passes]
     return View() in views and not any(view.has(Crop) for view in views)

@@ -225,7 +225,7 @@ def _describe_policy(plan: Plan) -> str:
     kind_options = [x for kind in plan.kinds for x in kind.options().values()]
     if any(view.opaque for view in plan.views) or any(map(callable, kind_options)):
         return CODE
-    passes = [(look.view.steps, look.weight, look.member) for look in plan.looks]
+    passes = [(pass_.view.steps, pass_.weight, pass_.member) for pass_ in plan.passes]
     described = repr((passes, plan.outputs, plan.early_exit, plan.channels_last))
     return _digest([re.sub(r" at 0x\w+", "", described).encode()])  # Of built-in functions.
 

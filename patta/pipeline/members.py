@@ -12,8 +12,8 @@ from typing import NamedTuple, Union
 from ..arrays import Nested
 from ..engine.ensemble import Ensemble
 from ..engine.plan import Composite, Member, members_of, untiled
-from ..engine.sweep import Tiling, is_local
-from ..engine.tiling import Tiled, Tiles
+from ..engine.tiled import Tiled, TiledModel
+from ..engine.tiles import Tiling, is_local
 from ..kinds.kind import Output
 from ..kinds.outputs import Outputs
 from ..models.calls import Call
@@ -182,7 +182,7 @@ class _PreprocessedModel(Composite):
 class _TiledInPixels(Tiled):
     """Tiles are blended at the image's resolution, so that a finished strip needs no neighbour."""
 
-    def _interface(self) -> Tiles:
+    def _interface(self) -> TiledModel:
         tiles = super()._interface()
         return replace(tiles, tiling=tiles.tiling._replace(in_pixels=True))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Callable, TypeVar
 
 from .. import arrays
-from ..engine.outcomes import Outcome
+from ..engine.loop import Outcome
 from ..engine.plan import Plan
 from ..wrappers import TTAWrapper, plan_of
 from . import windows

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays.sizes import Size
 from ..engine.plan import Plan
-from ..engine.sweep import Source
+from ..engine.tiles import TileSource
 from ..functional import rearrange
 from ..models.calls import Call, Shown
 from ..views.geometry import Window
@@ -33,7 +33,7 @@ def strips(
     """Maps come from the top down. Objects come at once, after a pass for each view."""
     height, width = loaded.image.shape[:2]
     strip_height = geofiles.BLOCK if plan.blends_tiles else height
-    passes = 1 if plan.blends_tiles else len(plan.looks)
+    passes = 1 if plan.blends_tiles else len(plan.passes)
     stand_in, extras = loader.arguments([loaded])
     on_tile = partial(advance, 1 / passes)
     source = _FileTiles(plan.call(stand_in, (), extras), loader, loaded, on_tile, plan.blends_tiles)
@@ -44,7 +44,7 @@ def strips(
         yield replace(decoded, valid=source.take_valid(top, bottom))
 
 
-class _FileTiles(Source):
+class _FileTiles(TileSource):
     """Reads each tile when its turn comes, and notes where it has no data if `notes_gaps`."""
 
     def __init__(

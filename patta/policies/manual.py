@@ -21,9 +21,8 @@ from ..arrays.compat import paddle
 from ..arrays.sizes import Size
 from ..kinds.keypoints import Keypoints
 from ..kinds.kind import Answer, Context, Output, Value
-from ..kinds.label import Label
-from ..kinds.maps import BoundMap
-from ..kinds.mask import Mask
+from ..kinds.labels import Label
+from ..kinds.maps import BoundMap, Mask
 from ..merging.merge import Merge, MergeMode, check_mode, check_weights
 from ..merging.scores import Classes
 from ..support import checks

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Optional
 
 from .. import transforms
-from ..kinds.boxes import Boxes
-from ..kinds.heatmap import Heatmap
-from ..kinds.image import Image
+from ..engine.ensemble import Ensemble
+from ..kinds.boxes import Boxes, RotatedBoxes
 from ..kinds.instances import Instances
-from ..kinds.keypoints import Keypoints
+from ..kinds.keypoints import Heatmap, Keypoints
 from ..kinds.kind import Key, Output
-from ..kinds.label import Label
-from ..kinds.mask import Mask
+from ..kinds.labels import Label
+from ..kinds.maps import Image, Mask, Vectors
 from ..kinds.outputs import Kinds, Outputs
-from ..kinds.rotated_boxes import RotatedBoxes
-from ..kinds.vectors import Vectors
 from ..merging.merge import MODES
-from ..models.interface import ModelLike
+from ..models.interface import ModelLike, adapt
 from ..policies.manual import Choice
 from ..policies.policy import Views
 from ..support import checks, documents
@@ -31,12 +29,13 @@ from ..support.atomic import write_text
 from ..transforms import FiveCrops
 from ..transforms.builtin import Switch
 from ..wrappers import TTAWrapper, plan_of
-from . import members
 
 if TYPE_CHECKING:  # Pydantic is slow to import.
     from . import policy_schema as schema
 
 VERSION = 1
+
+Mark = Optional[str]  # A digest of a member's weights. A live model has none.
 
 _KINDS = {
     kind.__name__: kind
@@ -88,8 +87,8 @@ def save_policy(wrapper: TTAWrapper, path: str | os.PathLike[str]) -> None:
         name: getattr(plan, name) for name in ("early_exit", "pad_to_multiple", "max_batch")
     }
     head |= {name: x for name, x in settings.items() if x is not None}
-    if isinstance(wrapper.model, members.Chosen):
-        head["members"] = list(map(members.mark_of, wrapper.model.models))
+    if isinstance(wrapper.model, Chosen):
+        head["members"] = list(map(mark_of, wrapper.model.models))
     views = [
         {"weight": weight, "steps": [_step_entry(t, x) for t, x in recipe if t.steps(x)]}
         for recipe, weight in zip(wrapper.transforms.recipes, plan.weights)
@@ -142,7 +141,7 @@ def load_policy(path: str | os.PathLike[str], model: ModelLike) -> TTAWrapper:
     if isinstance(model, (str, os.PathLike)):
         raise TypeError(f"load_policy takes a path and then a callable model, not {model!r}.")
     with _opened(path) as policy:
-        model = members.narrowed(model, policy.members)
+        model = narrowed(model, policy.members)
         outputs = _outputs(policy)
         weights = [view.weight for view in policy.views]
         settings = {name: getattr(policy, name) for name in _SETTINGS}
@@ -160,7 +159,7 @@ def load_views(path: str | os.PathLike[str]) -> Views:
 def chosen_among(path: str | os.PathLike[str], models: Sequence[ModelLike]) -> list[int]:
     """The places of the models that a policy file is for."""
     with _opened(path) as policy:
-        return members.places_of(policy.members, models)
+        return places_of(policy.members, models)
 
 
 @contextmanager
@@ -255,3 +254,47 @@ def _choice(step: schema.Step, place: str) -> Choice:
         values = [] if issubclass(kind, (Switch, FiveCrops)) else [[step.value]]
         transform = kind(*values, **step.options)
         return transform, transform.check(step.value)
+
+
+class Chosen(Ensemble):
+    """The members that a policy was tuned with, which its file records."""
+
+
+def mark_of(model: ModelLike) -> Mark:
+    """Weights stay as they were saved, unlike a program, which patta may edit as it loads it."""
+    saved = adapt(model).saved
+    return hashlib.sha256(saved.weights or saved.content).hexdigest()[:16] if saved else None
+
+
+def places_of(marks: Sequence[Mark] | None, models: Sequence[ModelLike]) -> list[int]:
+    """Where the recorded members are among the models. Live ones can only be counted."""
+    if marks is None:
+        return list(range(len(models)))
+    given = list(map(mark_of, models))
+    if None in (*marks, *given):
+        if len(marks) != len(models):
+            raise ValueError(
+                f"it was tuned with {len(marks)} member(s) of an ensemble, but is given "
+                f"{len(models)} model(s). Give just those that tuning.members lists."
+            )
+        return list(range(len(models)))
+    places: list[int] = []
+    for mark in marks:
+        places += [i for i, x in enumerate(given) if x == mark and i not in places][:1]
+    if len(places) < len(marks):
+        raise ValueError(
+            f"it was tuned with {len(marks)} saved model(s), of which {len(marks) - len(places)} "
+            "are not among those given. Give them all, or tune again. To use its views with "
+            'other models, delete its line "members".'
+        )
+    return places
+
+
+def narrowed(model: ModelLike, marks: Sequence[Mark] | None) -> ModelLike:
+    """The model without the members that were left out."""
+    if marks is None:
+        return model
+    given = model if isinstance(model, Ensemble) else Ensemble([model])
+    places = places_of(marks, given.models)
+    weights = given.weights and [given.weights[i] for i in places]
+    return Chosen([given.models[i] for i in places], weights=weights)

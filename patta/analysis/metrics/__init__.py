@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from ...kinds.boxes import Boxes
-from ...kinds.heatmap import Heatmap
-from ...kinds.image import Image
+from ...kinds.boxes import Boxes, RotatedBoxes
 from ...kinds.instances import Instances
-from ...kinds.keypoints import Keypoints
+from ...kinds.keypoints import Heatmap, Keypoints
 from ...kinds.kind import Bound, Output, Value
-from ...kinds.label import Label
-from ...kinds.mask import Mask
-from ...kinds.rotated_boxes import RotatedBoxes
-from ...kinds.vectors import Vectors
+from ...kinds.labels import Label
+from ...kinds.maps import Image, Mask, Vectors
 from .images import MapScorer
 from .keypoints import HeatmapScorer, KeypointScorer
 from .labels import LabelScorer

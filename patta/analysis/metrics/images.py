@@ -9,7 +9,7 @@ import numpy as np
 
 from ...functional.resample import resize
 from ...kinds.kind import Bound
-from ...kinds.vectors import Vectors
+from ...kinds.maps import Vectors
 from .counts import EXTRA, HITS, Counts, per_target, table
 from .scorer import GroundTruth, Scorer, Scores, Scoring, Seen
 

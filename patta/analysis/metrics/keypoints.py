@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...kinds.heatmap import peak_of
+from ...kinds.keypoints import peak_of
 from ...support import checks
 from .counts import Counts, table
 from .scorer import GroundTruth, Scorer, Scoring, Seen

@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from ... import arrays
-from ...engine.outcomes import Outcome
-from ...kinds.label import Label
+from ...engine.loop import Outcome
+from ...kinds.labels import Label
 from ...views.routes import Route
 from ..options import OptionError, option
 from .task import CLASS_OPTIONS, Decoded, Row, Task, classes_of, restored, rounded, with_uncertainty

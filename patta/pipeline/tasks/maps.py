@@ -6,10 +6,8 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from ...engine.outcomes import Outcome
-from ...kinds.image import Image
-from ...kinds.maps import Map
-from ...kinds.vectors import Vectors
+from ...engine.loop import Outcome
+from ...kinds.maps import Image, Map, Vectors
 from ...models.programs import Program
 from ...views.routes import Route
 from ..images import MODES

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from ...engine.outcomes import Outcome
-from ...kinds.boxes import Boxes
-from ...kinds.detections import Detections
+from ...engine.loop import Outcome
+from ...kinds.boxes import Boxes, Detections, RotatedBoxes
 from ...kinds.instances import Instances
-from ...kinds.rotated_boxes import RotatedBoxes
 from ...merging import runs
 from ...models.programs import Program
 from ...views.routes import Route

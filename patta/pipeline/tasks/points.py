@@ -6,9 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...engine.outcomes import Outcome
-from ...kinds.heatmap import Heatmap, peak_of
-from ...kinds.keypoints import Keypoints
+from ...engine.loop import Outcome
+from ...kinds.keypoints import Heatmap, Keypoints, peak_of
 from ...merging.scores import require_numbers
 from ...views.routes import Route
 from ..preprocessing import scale_of

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ... import arrays
-from ...engine.outcomes import Outcome
-from ...kinds.mask import Mask
+from ...engine.loop import Outcome
+from ...kinds.maps import Mask
 from ...merging import runs
 from ...merging.patches import Patch
 from ...views.routes import Route

@@ -8,10 +8,10 @@ from typing import Callable, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from ...engine.outcomes import Outcome
+from ...engine.loop import Outcome
 from ...kinds.instances import Objects
 from ...kinds.kind import Output
-from ...kinds.scored import BoundScores
+from ...kinds.labels import BoundScores
 from ...merging.scores import Classes, require_numbers
 from ...models.programs import Program
 from ...views.routes import Route

@@ -22,9 +22,8 @@ from ..support import checks
 from ..views.geometry import Orient, Pad, Rescale, Window
 from ..views.routes import Route, Undone, View
 from ..views.steps import Adjust, Step
-from .loop import Engine, UndonePass
-from .outcomes import Outcome
-from .schedule import Look, batch_limit, saved_size
+from .loop import Loop, Outcome, UndonePass
+from .schedule import Pass, batch_limit, saved_size
 
 _LARGEST_STRIDE = 64  # Of common models.
 
@@ -90,7 +89,7 @@ def _starts(side: int, tile: int, overlap: int, unit: int) -> list[int]:
     return [*range(0, last, max((tile - overlap) // unit, 1) * unit), last]
 
 
-class Source:
+class TileSource:
     """Where tiles come from. This one cuts them from a call's image."""
 
     def __init__(self, call: Call) -> None:
@@ -105,7 +104,7 @@ class Source:
         return call.of_views([call.show(View((window,)))])
 
 
-class Sweep(Engine):
+class TileLoop(Loop):
     """All views and members share one grid, which lies on the image as it was given."""
 
     grid: Grid
@@ -114,7 +113,7 @@ class Sweep(Engine):
         self,
         members: Sequence[Model],
         outputs: Outputs | None,
-        source: Source,
+        source: TileSource,
         max_batch: int | None,
         tiling: Tiling,
     ) -> None:
@@ -129,7 +128,7 @@ class Sweep(Engine):
         )
 
     def run(
-        self, passes: Sequence[Look], call: Call | None = None, may_grow: bool = False
+        self, passes: Sequence[Pass], call: Call | None = None, may_grow: bool = False
     ) -> Iterator[UndonePass]:
         """The undone outputs for the whole image, or for `call`, which is some of its tiles."""
         if call is not None:
@@ -144,7 +143,7 @@ class Sweep(Engine):
             yield UndonePass(pass_, outputs)
             outputs.clear()
 
-    def stitch_pass(self, pass_: Look, peers: Sequence[Look] = ()) -> list[Outcome]:
+    def stitch_pass(self, pass_: Pass, peers: Sequence[Pass] = ()) -> list[Outcome]:
         """One pass over every tile.
 
         Maps are undone within their tile. Other outputs are undone as they are stitched.

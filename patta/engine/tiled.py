@@ -17,7 +17,7 @@ from ..support import checks
 from ..views.geometry import Window
 from ..views.routes import View
 from .plan import Composite, Member, Plan, members_of
-from .sweep import Source, Tiling, is_local
+from .tiles import TileSource, Tiling, is_local
 
 
 class Tiled(ArrayLayer):
@@ -49,10 +49,10 @@ class Tiled(ArrayLayer):
         self.data_format, self.max_batch = data_format, max_batch
         self._interface()  # A bad option fails now, and not at the first call.
 
-    def _interface(self) -> Tiles:
+    def _interface(self) -> TiledModel:
         model = adapt(self.model)
         layout = checks.choice("data_format", self.data_format, DATA_FORMATS)
-        return Tiles(
+        return TiledModel(
             model,
             Tiling.of(self.tile, self.overlap, self.max_batch),
             None if self.outputs is None else Outputs.of(self.outputs),
@@ -72,7 +72,7 @@ class Tiled(ArrayLayer):
 
 
 @dataclass(frozen=True)
-class Tiles(Composite):
+class TiledModel(Composite):
     """`Tiled` as the engine knows it."""
 
     model: Model
@@ -90,14 +90,14 @@ class Tiles(Composite):
 
     def untiled(self, outputs: Outputs, views: Sequence[View]) -> tuple[Tiling, Model] | None:
         """A view may only change a tile's size if the model inside is tiled too."""
-        suits = is_local if isinstance(self.model, Tiles) else self.tiling.is_kept_by
+        suits = is_local if isinstance(self.model, TiledModel) else self.tiling.is_kept_by
         if all(map(suits, views)) and self.outputs == _unactivated(outputs):
             return self.tiling, self.model
         return None
 
     def last_operators(self, call: Call) -> Nested | None:
         tile = self.tiling.layout(len(call.size))[0]
-        first = Source(call).cut(call, Window((0,) * len(tile), tile))
+        first = TileSource(call).cut(call, Window((0,) * len(tile), tile))
         is_raw = self.outputs is None or self.outputs == _unactivated(self.outputs)
         return self.model.last_operators(first) if is_raw else None
 

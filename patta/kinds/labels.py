@@ -1,4 +1,4 @@
-"""What the kinds that hold scores share: the activation, the classes and a saved model's argmax."""
+"""The output of classifiers, and the activation and argmax that all kinds with scores share."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from .. import arrays
-from ..arrays import Array
-from ..merging.confidence import Spread
-from ..merging.merge import MODES, Merge
+from ..arrays import Array, sizes
+from ..merging.merge import MODES, Merge, Spread
 from ..merging.scores import (
     Activation,
     Classes,
@@ -23,6 +22,8 @@ from ..models.endings import Ending
 from ..models.interface import Ended
 from ..models.last_operators import Last
 from ..models.loaded import class_ids
+from ..views.geometry import Window
+from ..views.routes import Route, Undone, View
 from .kind import Answer, Bound, Context, Output, select
 
 _FEW_SCORES = 100  # So many logits may all lie in 0..1 by chance.
@@ -173,3 +174,59 @@ def _has_sigmoid(x: Array, answer: Answer, ending: Ending | None) -> bool:
             raise ValueError(_IN_RANGE)
         warnings.warn(_IN_RANGE, stacklevel=2)  # Its graph shows that it ends in no sigmoid.
     return last is Last.SIGMOID
+
+
+@dataclass(frozen=True, repr=False)
+class Label(Classified):
+    """Scores or class ids for a whole image. Classes lie on the last axis.
+
+    >>> import numpy as np, patta as tta
+    >>> _, flip = tta.aliases.hflip_transform()
+    >>> flip.deaugment(np.float32([[1, 0, 5]]), tta.Label(flip_pairs=[(0, 1)])).tolist()
+    [[0.0, 1.0, 5.0]]
+
+    `activation` is "softmax", "sigmoid" or a function, for each view's scores. With `multi_label`,
+    each class is a yes or no of its own, and is there above `threshold`: one number, or one for
+    each class. `merge_mode` and `flip_pairs` are those of every kind.
+    """
+
+    of_whole_image = True
+
+    def check(self, view: View) -> None:
+        if view.has(Window):
+            raise ValueError(
+                "Tiled blends maps and fuses boxes, but this output is a label. Return maps only "
+                "or, for a detector, pass outputs=Boxes()."
+            )
+
+    def bind(self, context: Context) -> BoundLabel:
+        return BoundLabel(self, context)
+
+
+class BoundLabel(BoundScores[Label]):
+    axis = -1
+    flat = False  # Whether the model gives one score for each image, with no class axis.
+
+    def is_class_axis(self, axis: int, ndim: int) -> bool:
+        return axis == ndim - 1 > 0
+
+    def arrange(self, x: Array, answer: Answer, ending: Ending | None) -> Array:
+        is_by_image = answer.call is not None and list(x.shape) == [answer.call.batch]
+        self.flat = is_by_image and arrays.is_float(x)
+        return x[:, None] if self.flat else x
+
+    def undo(self, x: Array, route: Route) -> Undone:
+        size = route.trail[-1]
+        if route.view.moves and x.ndim == len(size) + 2 and sizes.same(x.shape[2:], size):
+            warnings.warn(
+                "The output has the image's size but is merged as a label, so flips are not "
+                "undone on it. For a mask, use SegmentationTTAWrapper or Mask().",
+                stacklevel=2,
+            )
+        return Undone(self.swap_sides(route.undo_label(x), route.view, self.holds_ids))
+
+    def finish(self, x: Array) -> Array:
+        return x[:, 0] if self.flat else x
+
+    def finish_measure(self, x: Array) -> Array:
+        return self.finish(x) if self.holds_ids or self.classes.independent else x[..., 0]
