@@ -12,8 +12,8 @@ from .kinds.keypoints import Heatmap, Keypoints
 from .kinds.labels import Label
 from .kinds.maps import Image, Mask, Vectors
 from .merging.merge import Prediction
+from .models.accelerate import accelerate
 from .models.calls import PerSample, Spatial
-from .models.live import accelerate
 from .models.loading import load_model
 from .pipeline.pipeline import Pipeline
 from .pipeline.result import Result

@@ -8,7 +8,7 @@ from paddle import nn
 from support import SegNet, close, eager, noise, save
 
 import patta as tta
-from patta.models import live
+from patta.models import accelerate
 from patta.models.interface import adapt
 
 
@@ -64,7 +64,7 @@ class SizeInPython(nn.Layer):
 
 
 def test_a_layer_that_needs_its_size_gets_a_bounded_set_of_graphs(monkeypatch):
-    monkeypatch.setattr(live, "KEPT_GRAPHS", 2)
+    monkeypatch.setattr(accelerate, "KEPT_GRAPHS", 2)
     net, is_converted = SizeInPython(), []
     conversions, fast = conversions_of(net), tta.accelerate(net)
     for width in (4, 5, 6, 5, 4):

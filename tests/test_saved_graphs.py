@@ -1,5 +1,6 @@
 """What is read from a saved graph: how its outputs end, and where its input has the channels."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -10,58 +11,62 @@ from paddle.nn import functional as F
 from support import SegNet, close, eager, noise, save
 
 import patta as tta
-from patta.models.endings import Argmax, Ending, without_argmax
 from patta.models.files import SavedModel
 from patta.models.interface import adapt
+from patta.models.outputs import Argmax, OutputSpec, without_argmax
 
 LAST = [0, 2, 3, 1]
 
-# For each name: what the model does with its logits, the ending, and the scores of a cut output.
+# For each name: what the model does with its logits, the spec, and the scores of a cut output.
 CASES = {
-    "logits": (lambda y: y, Ending(None, 1), None),
-    "softmax": (lambda y: F.softmax(y, 1), Ending("softmax", 1), None),
-    "sigmoid": (F.sigmoid, Ending("sigmoid", 1), None),
-    "scaled sigmoid": (lambda y: F.sigmoid(y) * 255, Ending(None, 1), None),
-    "softmax along rows": (lambda y: F.softmax(y, -1), Ending(None, 1), None),
-    "complement": (lambda y: 1 - F.sigmoid(y), Ending("sigmoid", 1), None),
-    "flat sigmoid": (lambda y: F.sigmoid(y).flatten(1), Ending("sigmoid"), None),
+    "logits": (lambda y: y, OutputSpec(None, 1), None),
+    "softmax": (lambda y: F.softmax(y, 1), OutputSpec("softmax", 1), None),
+    "sigmoid": (F.sigmoid, OutputSpec("sigmoid", 1), None),
+    "scaled sigmoid": (lambda y: F.sigmoid(y) * 255, OutputSpec(None, 1), None),
+    "softmax along rows": (lambda y: F.softmax(y, -1), OutputSpec(None, 1), None),
+    "complement": (lambda y: 1 - F.sigmoid(y), OutputSpec("sigmoid", 1), None),
+    "flat sigmoid": (lambda y: F.sigmoid(y).flatten(1), OutputSpec("sigmoid"), None),
     "pooled softmax": (
         lambda y: F.softmax(y.mean([2, 3], keepdim=True), 1).flatten(1),
-        Ending("softmax", 1),
+        OutputSpec("softmax", 1),
         None,
     ),
-    "cropped softmax": (lambda y: F.softmax(y, 1)[:, :, 1:], Ending("softmax", 1), None),
-    "some of a softmax": (lambda y: F.softmax(y, 1)[:, 1:], Ending(None, 1), None),
-    "flat softmax": (lambda y: F.softmax(y, 1).flatten(1), Ending(), None),
-    "one plane": (lambda y: F.sigmoid(y[:, :1]).squeeze(1), Ending("sigmoid"), None),
-    "classifier": (lambda y: F.softmax(y.mean([2, 3])), Ending("softmax", 1), None),
-    "transposed": (lambda y: (y * y).exp().transpose(LAST), Ending(None, 3), None),
-    "PaddleRS scores": (lambda y: F.softmax(y, 1).transpose(LAST), Ending("softmax", 3), None),
+    "cropped softmax": (lambda y: F.softmax(y, 1)[:, :, 1:], OutputSpec("softmax", 1), None),
+    "some of a softmax": (lambda y: F.softmax(y, 1)[:, 1:], OutputSpec(None, 1), None),
+    "flat softmax": (lambda y: F.softmax(y, 1).flatten(1), OutputSpec(), None),
+    "one plane": (lambda y: F.sigmoid(y[:, :1]).squeeze(1), OutputSpec("sigmoid"), None),
+    "classifier": (lambda y: F.softmax(y.mean([2, 3])), OutputSpec("softmax", 1), None),
+    "transposed": (lambda y: (y * y).exp().transpose(LAST), OutputSpec(None, 3), None),
+    "PaddleRS scores": (lambda y: F.softmax(y, 1).transpose(LAST), OutputSpec("softmax", 3), None),
     "resized NHWC": (
         lambda y: F.interpolate(y.transpose(LAST), [4, 4], data_format="NHWC"),
-        Ending(None, 3),
+        OutputSpec(None, 3),
         None,
     ),
     "PaddleSeg": (
         lambda y: y.argmax(1, dtype="int32"),
-        Ending(None, 1, Argmax(1, False, "int32")),
+        OutputSpec(None, 1, Argmax(1, False, "int32")),
         lambda y: y,
     ),
     "after a softmax": (
         lambda y: F.softmax(y, 1).argmax(-3, keepdim=True).squeeze(1).astype("uint8"),
-        Ending("softmax", 1, Argmax(1, False, "uint8")),
+        OutputSpec("softmax", 1, Argmax(1, False, "uint8")),
         lambda y: F.softmax(y, 1),
     ),
     "static PaddleSeg": (
         lambda y: paddle.assign(y.transpose(LAST).argmax(3).unsqueeze(-1)),
-        Ending(None, 3, Argmax(3, True, "int64")),
+        OutputSpec(None, 3, Argmax(3, True, "int64")),
         lambda y: y.transpose(LAST),
     ),
-    "along rows": (lambda y: y.argmax(3), Ending(None, 1, Argmax(3, False, "int64")), lambda y: y),
-    "renumbered": (lambda y: y.argmax(1) + 1, Ending(), None),
-    "another axis added": (lambda y: y.argmax(1).unsqueeze(3), Ending(), None),
-    "through bool": (lambda y: y.argmax(1).astype("bool").astype("int32"), Ending(), None),
-    "flattened": (lambda y: y.argmax().unsqueeze(0), Ending(), None),
+    "along rows": (
+        lambda y: y.argmax(3),
+        OutputSpec(None, 1, Argmax(3, False, "int64")),
+        lambda y: y,
+    ),
+    "renumbered": (lambda y: y.argmax(1) + 1, OutputSpec(), None),
+    "another axis added": (lambda y: y.argmax(1).unsqueeze(3), OutputSpec(), None),
+    "through bool": (lambda y: y.argmax(1).astype("bool").astype("int32"), OutputSpec(), None),
+    "flattened": (lambda y: y.argmax().unsqueeze(0), OutputSpec(), None),
 }
 
 
@@ -82,16 +87,16 @@ def saved_as(tmp_path):
 
 
 def reopen(saved):
-    program, endings = without_argmax(saved.program)
-    return replace(saved, program=program), [x._replace(is_linear=False) for x in endings]
+    program, specs = without_argmax(saved.program)
+    return replace(saved, program=program), [x._replace(is_linear=False) for x in specs]
 
 
 def test_each_output_has_its_ending_and_gives_its_scores(saved_as):
     heads, expected, scores = zip(*CASES.values())
     layer, x = Headed(heads), noise(2, 3, 10, 14)
     logits = eager(layer.net, x)
-    opened, endings = reopen(saved_as(layer))
-    assert dict(zip(CASES, endings)) == dict(zip(CASES, expected))
+    opened, specs = reopen(saved_as(layer))
+    assert dict(zip(CASES, specs)) == dict(zip(CASES, expected))
     with opened.on_disk() as prefix:
         inferred = tta.load_model(prefix)(x)
     for outputs in (inferred, opened.jit_layer()(paddle.to_tensor(x))):
@@ -117,9 +122,9 @@ def test_an_argmax_is_dropped_unless_another_output_needs_it(saved_as):
 def test_a_model_without_an_argmax_is_left_as_it_is(saved_as):
     layer = nn.Sequential(nn.Conv2D(3, 2, 1, data_format="NHWC"), nn.Sigmoid())
     saved = saved_as(layer, [None, None, None, 3])
-    opened, endings = reopen(saved)
+    opened, specs = reopen(saved)
     assert opened.content == saved.content
-    assert endings == [Ending("sigmoid", 3)]
+    assert specs == [OutputSpec("sigmoid", 3)]
 
 
 AFTER_A_SIGMOID = [
@@ -143,6 +148,21 @@ def test_a_sigmoid_is_applied_once_whatever_rearranges_it(tmp_path):
         wrapper = tta.TTAWrapper(model, [], [tta.Label()] * (len(heads) + 1), activation="sigmoid")
         for found, right in zip(wrapper(x), [*expected, F.sigmoid(logits)]):
             close(found, right)
+
+
+def test_saved_scores_in_0_to_1_get_a_sigmoid_only_if_they_are_logits(tmp_path):
+    heads = [lambda y: y * 1e-3 + 0.5, lambda y: (F.sigmoid(y) + F.sigmoid(y * 2)) / 2]
+    net, x = Headed(heads), noise(1, 3, 12, 12)
+    model = tta.load_model(save(net, tmp_path / "model"))
+    logits, unknown = (
+        tta.SegmentationTTAWrapper(model, [], output_mask_key=key, activation="sigmoid")
+        for key in (0, 1)
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        close(logits(x)[0], F.sigmoid(eager(net, x)[0]))
+    with pytest.raises(ValueError, match="already"):
+        unknown(x)
 
 
 class Stem(nn.Layer):

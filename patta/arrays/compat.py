@@ -62,29 +62,6 @@ def is_training(layer: paddle.nn.Layer) -> bool:
     return vars(layer)["training"] or not vars(layer).get("_is_test", True)
 
 
-def operators_before_outputs(layer: paddle.nn.Layer) -> list[Iterator[str]]:
-    """For each output of a loaded layer, what leads to it through first inputs, nearest first."""
-    holder = layer._program_holder_dict["forward"]
-    if PADDLE_3:
-        return list(map(_operators_before_value, holder.output_vars))
-    ops = layer.program().global_block().ops
-    return [_operators_before_name(output.name(), ops) for output in holder.output_descs]
-
-
-def _operators_before_value(value: paddle.pir.Value) -> Iterator[str]:
-    while (op := value.get_defining_op()).num_operands():
-        yield op.name()
-        value = op.operand_source(0)
-
-
-def _operators_before_name(name: str, ops: list[paddle.static.Operator]) -> Iterator[str]:
-    for op in reversed(ops):
-        if name in op.output_arg_names:
-            yield op.type
-            slots = (slot for slot in op.input_names if slot in ("X", "Input"))
-            name = next((source for slot in slots for source in op.input(slot)), "")
-
-
 @contextmanager
 def recording_gradients(layer: paddle.nn.Layer) -> Iterator[None]:
     """A loaded layer only records gradients in train mode, so give it that, with eval's maths."""

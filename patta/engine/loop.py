@@ -16,7 +16,7 @@ from ..kinds.kind import Answer, Bound, Context, Output, Value
 from ..kinds.outputs import Outputs
 from ..merging.merge import Merge
 from ..models.calls import Call, Shown
-from ..models.interface import Ended, Model
+from ..models.interface import DescribedOutput, Model
 from ..views.routes import Route, Undone
 from .schedule import Pass, batch_limit, check_fit
 
@@ -209,13 +209,13 @@ class Outcome(NamedTuple):
 
     def ended(self) -> Value:
         """For a wrapper around this one."""
-        value, ending = self.bound.finish(self.value), self.bound.ending
-        return Ended(value, ending) if ending else value
+        value, spec = self.bound.finish(self.value), self.bound.spec
+        return DescribedOutput(value, spec) if spec else value
 
     def returned(self, like: Array) -> Value:
         """In the form that the model itself returns, on the device of `like`."""
-        ending = self.bound.ending
-        value = self.bound.returned(self.mean if ending and ending.argmax else self.value)
+        spec = self.bound.spec
+        value = self.bound.returned(self.mean if spec and spec.argmax else self.value)
         return self.bound.for_graph(value) if arrays.tracing() else arrays.tensor(value, like)
 
     def predicted(self, like: Array) -> tuple[Value, Array, Array, Array]:

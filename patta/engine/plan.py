@@ -56,8 +56,8 @@ class Composite(Model):
     def extra_names(self) -> Sequence[str]:
         return self.model.extra_names()
 
-    def last_operators(self, call: Call) -> Nested | None:
-        return self.model.last_operators(call)
+    def describe_outputs(self, call: Call) -> Nested | None:
+        return self.model.describe_outputs(call)
 
     def layers(self) -> list[paddle.nn.Layer]:
         return self.model.layers()
@@ -199,7 +199,7 @@ class Plan(Composite):
         with self.running(call) as loop:
             return loop.outputs.arrange([outcome.ended() for outcome in self.merge(loop)])
 
-    def last_operators(self, call: Call) -> None:
+    def describe_outputs(self, call: Call) -> None:
         """Its result is a merge, whatever its model ends in."""
 
     def traceable(self) -> Plan:

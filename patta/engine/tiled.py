@@ -95,11 +95,11 @@ class TiledModel(Composite):
             return self.tiling, self.model
         return None
 
-    def last_operators(self, call: Call) -> Nested | None:
+    def describe_outputs(self, call: Call) -> Nested | None:
         tile = self.tiling.layout(len(call.size))[0]
         first = TileSource(call).cut(call, Window((0,) * len(tile), tile))
         is_raw = self.outputs is None or self.outputs == _unactivated(self.outputs)
-        return self.model.last_operators(first) if is_raw else None
+        return self.model.describe_outputs(first) if is_raw else None
 
     def traceable(self) -> NoReturn:
         raise NotImplementedError("Tiled")

@@ -16,9 +16,8 @@ from ..merging.merge import MODES, Merge, MergeMode, Slot, Spread
 from ..merging.mosaic import Grid
 from ..merging.scores import Activation
 from ..models.calls import Call
-from ..models.endings import Ending
-from ..models.interface import Ended, Model
-from ..models.loaded import as_returned
+from ..models.interface import DescribedOutput, Model
+from ..models.outputs import OutputSpec, as_returned
 from ..support import checks
 from ..views.routes import Route, Undone, View
 from ..views.steps import Opaque
@@ -60,7 +59,7 @@ def select(output: Nested, key: Key) -> Nested:
 
 def bare(item: Nested) -> Nested:
     """An output as the model alone would have returned it."""
-    return as_returned(item.value, item.ending) if isinstance(item, Ended) else item
+    return as_returned(item.value, item.spec) if isinstance(item, DescribedOutput) else item
 
 
 class Answer(NamedTuple):
@@ -76,9 +75,9 @@ class Answer(NamedTuple):
         return bare(select(self.output, self.key))
 
     @property
-    def ending(self) -> Ending | None:
+    def spec(self) -> OutputSpec | None:
         item = select(self.output, self.key)
-        return item.ending if isinstance(item, Ended) else None
+        return item.spec if isinstance(item, DescribedOutput) else None
 
 
 class Context(NamedTuple):
@@ -237,7 +236,7 @@ class Bound(Generic[Kind]):
 
     axis = 1  # Of the classes or points, once read.
     holds_ids = False  # Whether what was read can only be put to a vote.
-    ending: Ending | None = None  # Of the finished result, where anything is known of it.
+    spec: OutputSpec | None = None  # Of the finished result, where anything is known of it.
 
     def __init__(self, kind: Kind, context: Context) -> None:
         self.kind, self.context = kind, context

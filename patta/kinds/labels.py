@@ -18,10 +18,8 @@ from ..merging.scores import (
     check_threshold,
     require_numbers,
 )
-from ..models.endings import Ending
-from ..models.interface import Ended
-from ..models.last_operators import Last
-from ..models.loaded import class_ids
+from ..models.interface import DescribedOutput
+from ..models.outputs import OutputSpec, class_ids
 from ..views.geometry import Window
 from ..views.routes import Route, Undone, View
 from .kind import Answer, Bound, Context, Output, select
@@ -83,36 +81,36 @@ class BoundScores(Bound[ScoredKind]):
     def __init__(self, kind: ScoredKind, context: Context) -> None:
         super().__init__(kind, context)
         self.classes = kind.classes(self.axis)
-        self._endings: dict[Ending | None, None] = {}  # Each that was met, in order.
+        self._specs: dict[OutputSpec | None, None] = {}  # Each that was met, in order.
         self._has_sigmoid: dict[int, bool] = {}  # By the model's id. Its first answer settles it.
 
     def is_class_axis(self, axis: int, ndim: int) -> bool:
         raise NotImplementedError
 
-    def arrange(self, x: Array, answer: Answer, ending: Ending | None) -> Array:
+    def arrange(self, x: Array, answer: Answer, spec: OutputSpec | None) -> Array:
         """With the classes on `axis`."""
         raise NotImplementedError
 
     def read(self, answer: Answer) -> Array:
         item = select(answer.output, answer.key)
-        x, ending = (item.value, item.ending) if isinstance(item, Ended) else (item, None)
-        if ending and ending.argmax and not self.is_class_axis(ending.argmax.axis, x.ndim):
-            x, ending = answer.selected, None
-        self._meet(ending)
-        x = self.arrange(arrays.borrow(x, "The model's output"), answer, ending)
-        ends_in = ending.activation if ending else None
+        x, spec = (item.value, item.spec) if isinstance(item, DescribedOutput) else (item, None)
+        if spec and spec.argmax and not self.is_class_axis(spec.argmax.axis, x.ndim):
+            x, spec = answer.selected, None
+        self._meet(spec)
+        x = self.arrange(arrays.borrow(x, "The model's output"), answer, spec)
+        ends_in = spec.activation if spec else None
         if self.kind.activation == "sigmoid" and ends_in != "sigmoid" and arrays.is_float(x):
             if id(answer.model) not in self._has_sigmoid:
-                self._has_sigmoid[id(answer.model)] = _has_sigmoid(x, answer, ending)
+                self._has_sigmoid[id(answer.model)] = _has_sigmoid(x, answer, spec)
             ends_in = "sigmoid" if self._has_sigmoid[id(answer.model)] else ends_in
         x = self.classes.activate(x, ends_in)
         self.holds_ids = not arrays.is_float(x)
         return x
 
-    def _meet(self, ending: Ending | None) -> None:
-        self._endings[ending] = None
-        found = {known.activation or "logits" for known in self._endings if known}
-        if None in self._endings and "softmax" in found:  # A second softmax would do no harm.
+    def _meet(self, spec: OutputSpec | None) -> None:
+        self._specs[spec] = None
+        found = {known.activation or "logits" for known in self._specs if known}
+        if None in self._specs and "softmax" in found:  # A second softmax would do no harm.
             found.add("what may be logits")
         if len(found) > 1 and self.kind.activation is None:
             raise ValueError(
@@ -121,18 +119,18 @@ class BoundScores(Bound[ScoredKind]):
             )
 
     @property
-    def ending(self) -> Ending | None:  # type: ignore[override]
-        first = next(iter(self._endings), None)
+    def spec(self) -> OutputSpec | None:  # type: ignore[override]
+        first = next(iter(self._specs), None)
         if first is None:
-            return Ending(self.classes.applied) if self.classes.applied else None
-        all_give_ids = all(known and known.argmax for known in self._endings)
-        return Ending(
+            return OutputSpec(self.classes.applied) if self.classes.applied else None
+        all_give_ids = all(known and known.argmax for known in self._specs)
+        return OutputSpec(
             self.classes.applied, first.class_axis, first.argmax if all_give_ids else None
         )
 
     def returned(self, x: Array) -> Array:
         """A saved model's argmax is taken of the merged scores."""
-        argmax = self.ending.argmax if self.ending else None
+        argmax = self.spec.argmax if self.spec else None
         if argmax is None:
             return self.finish(x)
         require_numbers(x)
@@ -157,23 +155,21 @@ class BoundScores(Bound[ScoredKind]):
         return Spread(self.classes)
 
 
-def _has_sigmoid(x: Array, answer: Answer, ending: Ending | None) -> bool:
-    """Whether scores that are to go through a sigmoid have done so, where no ending says so."""
+def _has_sigmoid(x: Array, answer: Answer, spec: OutputSpec | None) -> bool:
+    """Whether scores that are to go through a sigmoid have done so, where that is not known yet."""
     if 0 in x.shape:
         return False
     excess = 0 if arrays.tracing() else max(float(x.max()) - 1, -float(x.min()))
     if not excess < _OVERSHOOT:
         return False
-    last = Last.UNKNOWN
-    if ending is None and answer.model and answer.call:
-        found = answer.model.last_operators(answer.call)
-        last = last if found is None else select(found, answer.key)
-    is_suspect = not arrays.tracing() and excess <= 0 and math.prod(x.shape) > _FEW_SCORES
-    if is_suspect and last is Last.UNKNOWN:
-        if ending is None:
-            raise ValueError(_IN_RANGE)
-        warnings.warn(_IN_RANGE, stacklevel=2)  # Its graph shows that it ends in no sigmoid.
-    return last is Last.SIGMOID
+    if spec is None and answer.model and answer.call:
+        found = answer.model.describe_outputs(answer.call)
+        spec = None if found is None else select(found, answer.key).spec
+    if spec and (spec.activation == "sigmoid" or spec.is_linear):
+        return not spec.is_linear
+    if not arrays.tracing() and excess <= 0 and math.prod(x.shape) > _FEW_SCORES:
+        raise ValueError(_IN_RANGE)
+    return False
 
 
 @dataclass(frozen=True, repr=False)
@@ -210,7 +206,7 @@ class BoundLabel(BoundScores[Label]):
     def is_class_axis(self, axis: int, ndim: int) -> bool:
         return axis == ndim - 1 > 0
 
-    def arrange(self, x: Array, answer: Answer, ending: Ending | None) -> Array:
+    def arrange(self, x: Array, answer: Answer, spec: OutputSpec | None) -> Array:
         is_by_image = answer.call is not None and list(x.shape) == [answer.call.batch]
         self.flat = is_by_image and arrays.is_float(x)
         return x[:, None] if self.flat else x

@@ -10,7 +10,7 @@ from .. import arrays
 from ..arrays import Array, sizes
 from ..arrays.sizes import Side, Size
 from ..merging.mosaic import Grid, Mosaic, strides
-from ..models.endings import Ending
+from ..models.outputs import OutputSpec
 from ..support import checks
 from ..views.geometry import fit
 from ..views.routes import Route, Undone, View
@@ -50,9 +50,9 @@ class BoundMap(Bound[MapKind]):
         self.class_axis: int | None = None  # Where the model has it; 0 if it has none.
 
     def read(self, answer: Answer) -> Array:
-        return self.arrange(super().read(answer), answer, answer.ending)
+        return self.arrange(super().read(answer), answer, answer.spec)
 
-    def arrange(self, x: Array, answer: Answer, ending: Ending | None) -> Array:
+    def arrange(self, x: Array, answer: Answer, spec: OutputSpec | None) -> Array:
         rank, name = len(self.context.size), type(self.kind).__name__
         if x.ndim not in (rank + 1, rank + 2):
             raise ValueError(
@@ -67,7 +67,7 @@ class BoundMap(Bound[MapKind]):
             )
         if x.ndim == rank + 1:
             axis, x = 0, x[:, None]
-        elif self._is_last(x.ndim, answer, ending):
+        elif self._is_last(x.ndim, answer, spec):
             axis, x = -1, arrays.move_axis(x, -1, 1)
         else:
             axis = 1
@@ -75,11 +75,11 @@ class BoundMap(Bound[MapKind]):
             self.class_axis = axis
         return x
 
-    def _is_last(self, ndim: int, answer: Answer, ending: Ending | None) -> bool:
+    def _is_last(self, ndim: int, answer: Answer, spec: OutputSpec | None) -> bool:
         if self.kind.channels_last is not None:
             return self.kind.channels_last
-        if ending and ending.class_axis in (1, ndim - 1):
-            return ending.class_axis != 1
+        if spec and spec.class_axis in (1, ndim - 1):
+            return spec.class_axis != 1
         return answer.call is not None and answer.call.channels_last
 
     def describe(self, x: Array) -> str:

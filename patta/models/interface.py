@@ -16,10 +16,9 @@ from ..arrays.compat import paddle
 from ..views.steps import Step
 from . import programs
 from .calls import Call, PerSample
-from .endings import Ending, output_specs_of, recorded_spec
 from .files import SavedModel
-from .last_operators import Last
 from .layers import evaluating, for_weights, layer_of, layers_of
+from .outputs import OutputSpec, output_specs_of, recorded_spec
 from .specs import InputSpec, in_order, serve
 
 ModelLike = Union[Callable[..., Nested], "paddle.Model"]  # A Layer, a function or a `paddle.Model`.
@@ -29,11 +28,11 @@ _recorded: WeakKeyDictionary[object, dict[object, Nested]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class Ended:
+class DescribedOutput:
     """One of a model's outputs, with what is known of how it was made."""
 
     value: Array  # From before its argmax, if it ends in one.
-    ending: Ending
+    spec: OutputSpec
 
 
 class Model:
@@ -67,11 +66,11 @@ class Model:
         return call
 
     def run(self, call: Call) -> Nested:
-        """The model's output, in which any array may be `Ended`."""
+        """The model's output, in which any array may be `DescribedOutput`."""
         raise NotImplementedError
 
-    def last_operators(self, call: Call) -> Nested | None:
-        """A `Last` for each output, if a model with no output specs can be looked into."""
+    def describe_outputs(self, call: Call) -> Nested | None:
+        """For each output an `DescribedOutput` with no value, if `run` gives none."""
         return None
 
     def traceable(self) -> Model:
@@ -100,7 +99,7 @@ class SavedAs(NamedTuple):
     """What `load_model` read from a model's files."""
 
     input_specs: Sequence[InputSpec]
-    output_specs: Sequence[Ending] = ()
+    output_specs: Sequence[OutputSpec] = ()
 
 
 def adapt(model: ModelLike) -> Model:
@@ -135,7 +134,7 @@ class Adapter(Model):
 
     function: Callable[..., Nested]
     input_specs: Sequence[InputSpec] = ()
-    output_specs: Sequence[Ending] = ()
+    output_specs: Sequence[OutputSpec] = ()
     on_gpu: bool | None = None
     on_runtime: bool = False
     takes_markers: bool = False
@@ -179,11 +178,13 @@ class Adapter(Model):
         with nullcontext() if self.on_runtime else evaluating(self.function):
             return self._with_specs(self._called(image, args, named, call.as_dict))
 
-    def last_operators(self, call: Call) -> Nested | None:
+    def describe_outputs(self, call: Call) -> Nested | None:
         model = self.function
         if isinstance(model, compat.LOADED_LAYERS):
             program = programs.of_loaded_layer(model)
-            return program and [Last.of(spec) for spec in output_specs_of(program.graph)]
+            return program and [
+                DescribedOutput(None, spec) for spec in output_specs_of(program.graph)
+            ]
         method = getattr(model, "__func__", None)
         owner = model.__self__ if inspect.ismethod(model) else model
         known: dict[object, Nested] = {}
@@ -191,17 +192,17 @@ class Adapter(Model):
             known = _recorded.setdefault(owner, known)
         if method not in known and not arrays.tracing():
             with suppress(Exception):  # A model may refuse gradients in any way.
-                known[method] = self._record_last_operators(call)
+                known[method] = self._describe_by_gradients(call)
         return known.get(method)
 
-    def _record_last_operators(self, call: Call) -> Nested:
+    def _describe_by_gradients(self, call: Call) -> Nested:
         """Run one image with gradients, as each result then names the operators that made it."""
         one = call.take(slice(0, 1)) if call.divisible else call
         image = arrays.tensor(for_weights(one.image, self.function), call.source).detach()
         image.stop_gradient = not arrays.is_float(image)
         with paddle.set_grad_enabled(True):
             output = self.run(replace(one, image=image))
-        return paddle.utils.map_structure(lambda x: Last.of(recorded_spec(x)), output)
+        return paddle.utils.map_structure(lambda x: DescribedOutput(None, recorded_spec(x)), output)
 
     def _argument(self, value: object, call: Call) -> object:
         if not isinstance(value, PerSample) or self.takes_markers:
@@ -231,7 +232,7 @@ class Adapter(Model):
     def _with_specs(self, output: Nested) -> Nested:
         if not self.output_specs:
             return output
-        described = list(map(Ended, paddle.utils.flatten(output), self.output_specs))
+        described = list(map(DescribedOutput, paddle.utils.flatten(output), self.output_specs))
         return paddle.utils.pack_sequence_as(output, described)
 
     def traceable(self) -> Model:

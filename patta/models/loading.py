@@ -13,10 +13,9 @@ from ..arrays.compat import paddle
 from ..support import checks
 from .backends.runtime import Runtime
 from .backends.settings import Settings
-from .endings import without_argmax
 from .files import SavedModel
 from .interface import Adapter, ArrayLayer, Model, Native, SavedAs, adapt
-from .loaded import as_returned
+from .outputs import as_returned, without_argmax
 from .specs import InputSpec, check_shapes, in_order, serve
 
 

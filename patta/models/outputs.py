@@ -9,6 +9,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from .. import arrays
+from ..arrays import Array
+from ..arrays.compat import paddle
 from .graph import CONVOLUTIONS, POOLS, RESHAPES, RESIZES, SELECTIONS, Graph, Operator
 from .programs import Program
 
@@ -38,7 +41,7 @@ class Argmax(NamedTuple):
     dtype: str
 
 
-class Ending(NamedTuple):
+class OutputSpec(NamedTuple):
     """What is known of one output. None stands for what the operators do not show."""
 
     activation: str | None = None  # "softmax" or "sigmoid", if the scores have been through it.
@@ -47,12 +50,12 @@ class Ending(NamedTuple):
     is_linear: bool = False  # Whether the scores are a linear layer's, and so logits.
 
 
-def output_specs_of(graph: Graph) -> list[Ending]:
+def output_specs_of(graph: Graph) -> list[OutputSpec]:
     """One for each output, as the graph stands. Nothing is known of what follows an argmax."""
     return [_spec_after(graph.leading_to(fetch)) for fetch in graph.fetches]
 
 
-def recorded_spec(tensor: object) -> Ending:
+def recorded_spec(tensor: object) -> OutputSpec:
     """That of a tensor which was computed with gradients."""
 
     def operators() -> Iterator[Operator]:
@@ -65,7 +68,7 @@ def recorded_spec(tensor: object) -> Ending:
     return _spec_after(operators())
 
 
-def without_argmax(program: Program) -> tuple[Program, list[Ending]]:
+def without_argmax(program: Program) -> tuple[Program, list[OutputSpec]]:
     """The program with scores in place of each output that ends in an argmax, and all the specs."""
     graph, output_specs = program.graph, output_specs_of(program.graph)
     bypasses, bypassed = {}, set()
@@ -119,7 +122,7 @@ def _as_one_argmax(steps: list[Operator]) -> Argmax | None:
     return Argmax(axes[0], result.rank == rank, str(result.dtype))
 
 
-def _spec_after(nearest_first: Iterable[Operator]) -> Ending:
+def _spec_after(nearest_first: Iterable[Operator]) -> OutputSpec:
     """Follow the scores' origin and their class axis, from the farthest operator to the last."""
     origin: str | None = None
     axis: int | None = None
@@ -130,7 +133,7 @@ def _spec_after(nearest_first: Iterable[Operator]) -> Ending:
         if op.name == "softmax" and op.axes(op.result.rank) != [axis]:
             origin = None  # Along another axis than the classes', it gives no probabilities.
     activation = None if origin == "linear" else origin
-    return Ending(activation, axis, is_linear=origin == "linear")
+    return OutputSpec(activation, axis, is_linear=origin == "linear")
 
 
 def _class_axis_after(op: Operator, axis: int | None) -> int | None:
@@ -166,3 +169,15 @@ def _kept_by(op: Operator) -> tuple[str, ...]:
     shift = bias if op.attributes.get("bias_after_scale", True) else bias * factor
     stays_in_range = 0 <= shift <= 1 and 0 <= factor + shift <= 1  # As `1 - p` does.
     return ("sigmoid", "linear") if stays_in_range else ("linear",)
+
+
+def as_returned(scores: Array, spec: OutputSpec) -> paddle.Tensor:
+    """An output as the model itself gives it."""
+    if spec.argmax is None:
+        return scores
+    return arrays.tensor(class_ids(arrays.borrow(scores), spec.argmax), scores)
+
+
+def class_ids(scores: Array, argmax: Argmax) -> Array:
+    ids = arrays.cast(arrays.argmax(scores, argmax.axis), argmax.dtype)
+    return ids if argmax.keepdim else ids.squeeze(argmax.axis)

@@ -19,10 +19,10 @@ from .backends import first_line
 from .backends.runtime import Refusal, Runtime, fork_safe_lock
 from .backends.settings import Settings
 from .backends.trials import Shapes, Trial, Trials, agree, noise_like, shapes_of
-from .endings import Ending, output_specs_of
 from .graph import Shape
-from .interface import Adapter, ArrayLayer, Ended, Model, Native
+from .interface import Adapter, ArrayLayer, DescribedOutput, Model, Native
 from .layers import for_weights, layers_of
+from .outputs import OutputSpec, output_specs_of
 from .specs import InputSpec
 
 KEPT_GRAPHS = 8
@@ -159,7 +159,7 @@ class AcceleratedModel(ArrayLayer):
     def _interface(self) -> Model:
         return _AcceleratedAdapter(self, on_gpu=self.on_gpu, on_runtime=True)
 
-    def _output_specs(self) -> list[Ending]:
+    def _output_specs(self) -> list[OutputSpec]:
         """Those of the graph that ran the last call."""
         with self.lock:
             return next(reversed(self.graphs.values())).output_specs
@@ -225,7 +225,7 @@ class _AcceleratedAdapter(Adapter):
     def _with_specs(self, output: Nested) -> Nested:
         if not isinstance(self.function, AcceleratedModel):  # It is being exported.
             return output
-        described = list(map(Ended, _tensors(output), self.function._output_specs()))
+        described = list(map(DescribedOutput, _tensors(output), self.function._output_specs()))
         return _fill(_template(output), described)
 
 
