@@ -13,8 +13,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _seeded_in_a_scratch_folder(tmp_path, monkeypatch):
     paddle.seed(0)
+    monkeypatch.chdir(tmp_path)
 
 
 def pytest_runtest_setup(item):

@@ -45,11 +45,6 @@ def saved(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def predict(model, *args, status=0):
     return patta("predict", model, "in", "--out", "out", *args, status=status)
 
@@ -113,6 +108,14 @@ def test_one_channel_in_and_out(saved):
     assert 'activation "sigmoid"' in predict(*flags, status=1).err
     predict(*flags, "--activation", "sigmoid", "--uncertainty", "--overlay", "--overwrite")
     close(read("out/masks/a.png"), grey > 127.5)
+
+
+def test_an_option_that_does_not_suit_the_model_is_one_error(saved):
+    for index in range(20):
+        photo(f"in/{index}.png")
+    run = predict(saved / "Grey", *SEGMENT, "--mean", 0.5, status=1)
+    assert run.err.count('activation "sigmoid"') == 1
+    assert "left out" not in run.err
 
 
 def test_classes(saved, tmp_path):
@@ -371,9 +374,11 @@ def test_old_results_stay_until_a_new_one_exists(saved):
     photo("in/a.png")
     predict(saved / "Channels", *SEGMENT)
     before = contents("out")
-    for model, flags in [("Fixed", []), ("Channels", ["--multi-label"])]:
-        run = predict(saved / model, *SEGMENT, *flags, "--overwrite", status=1)
-        assert "left as they are" in run.err
+    for model, flags, cause in [
+        ("Fixed", [], "left as they are"),
+        ("Channels", ["--multi-label"], "must be probabilities"),
+    ]:
+        assert cause in predict(saved / model, *SEGMENT, *flags, "--overwrite", status=1).err
         assert contents("out") == before
     assert "1 of them from" in predict(saved / "Channels", *SEGMENT).out
 

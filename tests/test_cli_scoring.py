@@ -24,11 +24,6 @@ CATEGORIES = [{"id": 3, "name": "other"}, {"id": 7, "name": "red"}]
 COLOURS = ["red", "green", "blue"]
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def evaluate(*args, status=0):
     run = patta("evaluate", "model", *args, "--out", "report.json", "--overwrite", status=status)
     report = json.loads(Path("report.json").read_text("utf-8"))

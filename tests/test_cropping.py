@@ -14,11 +14,6 @@ from support import Recorder, close, save
 import patta as tta
 
 
-@pytest.fixture(autouse=True)
-def _in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def configured(crop, path="inference.yml"):
     steps = [{"CropImage": {"size": crop}}, {"NormalizeImage": {"mean": [0], "std": [1]}}]
     with open(path, "w") as file:

@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import pkgutil
 import re
 import runpy
 import shlex
@@ -142,13 +143,17 @@ def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "module", ["functional", "policies.manual", "policies.policy", "engine.tiled", "wrappers"]
-)
-def test_docstring_examples(module):
-    failed, tried = doctest.testmod(importlib.import_module(f"patta.{module}"))
-    assert tried
-    assert not failed
+def test_docstring_examples():
+    names = [module.name for module in pkgutil.walk_packages(tta.__path__, "patta.")]
+    # Those would run the command, or need OpenVINO.
+    names = [name for name in names if not re.search(r"__main__|openvino", name)]
+    outcomes = {name: doctest.testmod(importlib.import_module(name)) for name in names}
+    assert not [name for name, outcome in outcomes.items() if outcome.failed]
+
+
+@pytest.mark.parametrize("name", sorted(set(tta.__all__) - {"aliases", "base", "transforms"}))
+def test_a_public_names_docstring_has_an_example(name):
+    assert ">>> " in getattr(tta, name).__doc__
 
 
 if __name__ == "__main__":

@@ -10,11 +10,6 @@ import patta as tta
 from patta.pipeline import inputs
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def listed(name, text):
     """Each image's name and label, with paths from the list's folder."""
     Path(name).write_bytes(text.encode())

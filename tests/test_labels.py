@@ -10,11 +10,6 @@ from cli_support import photo, write
 import patta as tta
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def pipeline(task, model=lambda x: x, **options):
     return tta.Pipeline(model, "none", task=task, mean=0, std=1, **options)
 

@@ -35,11 +35,6 @@ from patta.cli.app import app
 F = paddle.nn.functional
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def flipped_mean(net, pixels):
     x = (pixels / 255).astype("float32").transpose(2, 0, 1)[None]
     return (eager(net, x).numpy() + eager(net, x[..., ::-1].copy()).numpy()[..., ::-1])[0] / 2
@@ -161,6 +156,14 @@ def test_a_mask_for_each_independent_class():
             assert (row["class"], row["mask"]) == (str(label), f"masks/{label}/a.png")
             close(read(f"out/{row['mask']}"), pixels[..., label] / 255 > limits[label])
         assert label == 2
+
+
+def test_a_threshold_cuts_a_score_above_1_but_no_logit():
+    pixels, options = photo("a.png"), {"task": "segment", "mean": 0, "std": 1, "threshold": 0.7}
+    scores = tta.Pipeline(lambda x: x[:, :1] * 3, "hflip", **options)
+    close(scores(pixels).value, pixels[..., 0] / 255 * 3 > 0.7)
+    with pytest.raises(ValueError, match="For logits"):
+        tta.Pipeline(lambda x: x[:, :1] * 3 - 1, "hflip", **options)(pixels)
 
 
 def test_a_threshold_is_never_ignored():

@@ -15,11 +15,6 @@ PIXELS = np.zeros((8, 9, 3), "uint8")
 BATCHES = [(np.zeros((2, 3, 4, 4), "float32"), np.zeros((2, 4, 4), int))]
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def pipeline(model=identity, policy="hflip", **options):
     return tta.Pipeline(model, policy, **{"task": "segment", "mean": 0, "std": 1, **options})
 

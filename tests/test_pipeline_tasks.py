@@ -37,11 +37,6 @@ UNIT = {"mean": 0, "std": 1}
 HALVE = {"type": "Resize", "target_size": [20, 30], "keep_ratio": False, "interp": 0}
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def evaluate(pipeline, inputs, labels=None, **options):
     return tta.evaluate(pipeline, inputs, labels=labels, progress=False, **options)
 

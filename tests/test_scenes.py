@@ -31,8 +31,7 @@ FLAGS = ["--task", "segment", *PLAIN, "--tta", "hflip"]
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _as_large_scenes(monkeypatch):
     # So that small scenes go the way of large ones.
     monkeypatch.setattr("patta.pipeline.result.SMALL_SCENE", 0)
 

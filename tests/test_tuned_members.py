@@ -22,11 +22,6 @@ class Wrong(paddle.nn.Layer):
         return x[:, :, :, :4].mean([2, 3]) * -30
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def test_the_command_finds_the_chosen_models_in_any_order_and_place():
     save(Wrong(), "bad/model")
     save(LeftColour(), "good/model")

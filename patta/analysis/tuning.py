@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from .. import aliases
 from ..kinds.kind import Key
 from ..pipeline.images import Location
 from ..pipeline.options import option
@@ -120,8 +121,10 @@ def _pool(
     wrapper: TTAWrapper | Pipeline, candidates: Report | PolicyLike | None, output: Key
 ) -> ViewSet:
     """The plain view, the wrapper's own, and the other candidates, all of one weight."""
-    if isinstance(candidates, (str, os.PathLike)):
+    if isinstance(candidates, os.PathLike):
         raise TypeError(f"candidates must be a policy or a report of evaluate, not {candidates!r}.")
+    if isinstance(candidates, str):
+        candidates = aliases.from_text(candidates)
     if isinstance(candidates, Report):
         candidates = sensitivity.as_candidates(candidates.suggestions)
     policy = as_policy([] if candidates is None else candidates)

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-Model = Annotated[Path, Argument(help="A saved model: its folder, prefix or file.")]
+ModelPath = Annotated[Path, Argument(help="A saved model: its folder, prefix or file.")]
 Inputs = Annotated[list[Path], Argument(help="Images, folders, or .txt or .csv lists of them.")]
 Also = Annotated[
     Optional[list[Path]],
     Option(help="Another model to merge with it; may be repeated.", rich_help_panel="Model"),
 ]
-Policy = Annotated[
+PolicyText = Annotated[
     str,
     Option(
         "--tta",
@@ -39,8 +39,8 @@ Policy = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what patta wrote to --out.")]
-Labels = Annotated[Optional[Path], Option(help="A folder of targets, a list, or a COCO .json.")]
-Metric = Annotated[Optional[str], Option(help="Another than the task's usual one.")]
+LabelsPath = Annotated[Optional[Path], Option(help="A folder of targets, a list, or a COCO .json.")]
+MetricName = Annotated[Optional[str], Option(help="Another than the task's usual one.")]
 IgnoreIndex = Annotated[Optional[int], Option(help="The label that is not scored; usually 255.")]
 GroupByFolder = Annotated[
     bool, Option("--group-by-folder", help="A folder's images are one video, or one scan.")
@@ -82,9 +82,9 @@ def demo(
 @app.command()
 @with_options("Model", "Views", "Images", "Results")
 def predict(
-    model: Model,
+    model: ModelPath,
     inputs: Inputs,
-    policy: Policy,
+    policy: PolicyText,
     out: Annotated[Path, Option(help="The folder for the results. A run in it is resumed.")],
     options: Keywords,
     also: Also = None,
@@ -115,13 +115,13 @@ def predict(
 @app.command()
 @with_options("Model", "Views", "Images")
 def evaluate(
-    model: Model,
+    model: ModelPath,
     inputs: Inputs,
-    policy: Policy,
+    policy: PolicyText,
     options: Keywords,
     also: Also = None,
-    labels: Labels = None,
-    metric: Metric = None,
+    labels: LabelsPath = None,
+    metric: MetricName = None,
     ignore_index: IgnoreIndex = None,
     group_by_folder: GroupByFolder = False,
     out: Annotated[Optional[Path], Option(help="Save the report as .json or .html.")] = None,
@@ -156,14 +156,14 @@ def evaluate(
 @app.command()
 @with_options("Model", "Views", "Images")
 def tune(
-    model: Model,
+    model: ModelPath,
     inputs: Inputs,
     out: Annotated[Path, Option(help="The policy file to write, for --tta.")],
     options: Keywords,
-    policy: Policy = "candidate",
+    policy: PolicyText = "candidate",
     also: Also = None,
-    labels: Labels = None,
-    metric: Metric = None,
+    labels: LabelsPath = None,
+    metric: MetricName = None,
     ignore_index: IgnoreIndex = None,
     group_by_folder: GroupByFolder = False,
     max_views: Annotated[int, Option(help="The most views to keep.", min=1)] = 4,
@@ -225,8 +225,8 @@ def tune(
 @app.command()
 @with_options("Model", "Views")
 def export(
-    model: Model,
-    policy: Policy,
+    model: ModelPath,
+    policy: PolicyText,
     out: Annotated[Path, Option(help="The folder for the new model and its config.")],
     options: Keywords,
     also: Also = None,
@@ -253,7 +253,7 @@ def export(
 @app.command()
 def preview(
     image: Annotated[Path, Argument(help="Any image.")],
-    policy: Policy,
+    policy: PolicyText,
     out: Annotated[Path, Option(help="The picture to write.")] = Path("preview.png"),
     mean: Annotated[str, Option(help="The model's, so that colours and fills are its own.")] = "0",
     std: Annotated[str, Option(help="The model's, as for --mean.")] = "1",
@@ -266,11 +266,11 @@ def preview(
     from ..pipeline.images import read_image, write_image
     from ..pipeline.policy import is_policy_file
     from ..pipeline.preprocessing import Normalize
-    from ..storing.policy_files import load_views
+    from ..storing.policy_files import read_policy
 
     _check_target(out, (".png", ".jpg"), overwrite, [image])
     normalize = Normalize.from_options(text.numbers("--mean", mean), text.numbers("--std", std))
-    views = load_views(policy) if is_policy_file(policy) else aliases.from_text(policy)
+    views = read_policy(policy).views if is_policy_file(policy) else aliases.from_text(policy)
     write_image(out, sheet_of_views(read_image(image, max_pixels), views, normalize))
     terminal.say(f"{out} shows the policy's views.")
 

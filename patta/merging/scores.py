@@ -81,7 +81,7 @@ class Classes:
     def activate(self, x: Array, ends_in: str | None = None) -> Array:
         """One view's scores, from a model that may already end in an activation."""
         if isinstance(self.activation, str) and not arrays.is_float(x):
-            raise ValueError(
+            raise checks.OptionError(
                 f"The activation {self.activation!r} needs scores, but the model returns class ids "
                 f"({arrays.dtype(x)}). Leave it out, or use a model that does not end in argmax."
             )
@@ -107,7 +107,7 @@ class Classes:
 
     def _softmax(self, x: Array) -> Array:
         if x.shape[self.axis] == 1:
-            raise ValueError(
+            raise checks.OptionError(
                 f"A softmax needs two or more classes, but the output's shape is {list(x.shape)}. "
                 'For one logit per pixel or image, use the activation "sigmoid".'
             )
@@ -132,11 +132,14 @@ class Classes:
 
     def require_choice(self, x: Array) -> None:
         require_numbers(x)
-        self._require_probabilities()
+        self._require_probabilities(x)
 
-    def _require_probabilities(self) -> None:
-        if not self.is_choice:
-            raise ValueError(
+    def _require_probabilities(self, x: Array) -> None:
+        if self.is_choice:
+            return
+        # A threshold of the user's may also cut a quantity such as an anomaly score, but no logit.
+        if not (self.count == 1 and self.threshold != 0.5 and x.min() >= 0):
+            raise checks.OptionError(
                 "The scores of a single channel or of independent classes must be probabilities, "
                 'but the model gives some outside 0..1. For logits, use the activation "sigmoid".'
             )
@@ -144,7 +147,7 @@ class Classes:
     def thresholds(self, x: Array) -> Array:
         """Shaped to be compared with `x`."""
         if np.ndim(self.threshold) and np.size(self.threshold) != x.shape[self.axis]:
-            raise ValueError(
+            raise checks.OptionError(
                 f"threshold has {np.size(self.threshold)} values, but the model has "
                 f"{x.shape[self.axis]} classes."
             )
@@ -153,12 +156,12 @@ class Classes:
     def second_class(self, x: Array) -> tuple[Array, float]:
         """The probability of the second of two exclusive classes, and its threshold."""
         if x.shape[self.axis] > 2:
-            raise ValueError(
+            raise checks.OptionError(
                 "The model's classes exclude each other, so threshold= (--threshold) has no "
                 "meaning. If they do not, say so with multi_label= (--multi-label)."
             )
         if isinstance(self.threshold, Sequence):
-            raise ValueError(
+            raise checks.OptionError(
                 "Two classes that exclude each other take one threshold, on the second one's "
                 f"probability, not {list(self.threshold)}."
             )
@@ -174,7 +177,7 @@ class Classes:
 
     def decide_checked(self, x: Array) -> Array:
         """The same for scores that are known to hold no NaN."""
-        self._require_probabilities()
+        self._require_probabilities(x)
         if self.shifts_choice:
             probability, threshold = self.second_class(x)
             return (probability > threshold).astype("int64")

@@ -17,12 +17,12 @@ from .. import aliases
 from ..engine.ensemble import Ensemble
 from ..engine.tiles import Tiling
 from ..kinds.kind import Key, Output
-from ..kinds.outputs import Kinds, Outputs
+from ..kinds.outputs import Outputs
 from ..merging.merge import MergeMode
 from ..merging.scores import Activation
 from ..models.interface import ModelLike
 from ..policies.policy import PolicyLike, Views, as_policy
-from ..storing.policy_files import chosen_among, load_policy
+from ..storing.policy_files import SavedPolicy, read_policy
 from ..support import checks
 from ..views.geometry import Crop
 from ..views.routes import View
@@ -43,21 +43,6 @@ Setting = TypeVar("Setting")
 Steps = tuple[Step, ...]  # One member's preprocessing.
 
 
-class SavedPolicy(NamedTuple):
-    views: Views
-    outputs: Kinds
-    settings: dict[str, Any]
-    members: list[int]
-
-
-def read_policy(path: Location, models: Sequence[ModelLike]) -> SavedPolicy:
-    places = chosen_among(path, models)
-    saved = load_policy(path, Ensemble([models[place] for place in places]))
-    names = ("merge_mode", "weights", "activation", "early_exit", "pad_to_multiple", "max_batch")
-    settings = {name: getattr(saved, name) for name in names}
-    return SavedPolicy(saved.transforms, saved.outputs, settings, places)
-
-
 class PolicyFile(NamedTuple):
     path: Location
     content: SavedPolicy
@@ -72,7 +57,8 @@ def build(
     if policy.is_policy_file(transforms):
         path = cast(Location, transforms)
         file = PolicyFile(path, read_policy(path, [member.model for member in members]))
-        members = [members[place] for place in file.content.members]
+        if file.content.members is not None:
+            members = [members[place] for place in file.content.members]
     task_type = _task_type(options, file, members)
     check_options(task_type, options.given())
 

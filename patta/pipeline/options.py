@@ -29,10 +29,6 @@ Default = TypeVar("Default")
 Sides = Union[int, Sequence[int]]  # One side for both, or a height and a width.
 
 
-class OptionError(ValueError):
-    """The options do not suit the model, so every image would fail in the same way."""
-
-
 def option(name: str) -> str:
     """A keyword of `Pipeline` beside its flag, as a message serves the users of both."""
     return f"{name}= (--{name.replace('_', '-')})"

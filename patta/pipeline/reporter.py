@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import Callable, Optional
 
+from ..support.checks import OptionError
 from ..support.progress import bar
 from .inputs import Sample
-from .options import OptionError
 from .ranks import Ranks
 
 Advance = Callable[[float], None]  # Moves a progress bar by so many steps.

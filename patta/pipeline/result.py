@@ -15,11 +15,12 @@ import numpy as np
 from ..arrays.sizes import Size
 from ..kinds.instances import Objects
 from ..support.atomic import replacing
+from ..support.checks import OptionError
 from ..support.progress import bar
 from . import drawing, geofiles
 from .batching import LoadedImage
 from .images import Location, write_image
-from .options import OptionError, option, require_suffix
+from .options import option, require_suffix
 from .reporter import Advance
 from .tasks import MAPS, Decoded, Row, Task, magnified, rounded
 

@@ -13,12 +13,13 @@ from typing import Callable, TypeVar
 from .. import arrays
 from ..engine.loop import Outcome
 from ..engine.plan import Plan
+from ..support.checks import OptionError
 from ..wrappers import TTAWrapper, plan_of
 from . import windows
 from .batching import Chunks, LoadedImage, Loader, batches
 from .inputs import Sample
 from .members import ConfiguredModel
-from .options import OptionError, Options
+from .options import Options
 from .preprocessing import Normalize
 from .reporter import Advance, Reporter
 from .result import Result, SceneResult

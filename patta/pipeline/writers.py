@@ -13,11 +13,11 @@ import numpy as np
 
 from ..merging import runs
 from ..support.atomic import replacing
+from ..support.checks import OptionError
 from . import drawing, geofiles, images
 from .inputs import Sample
 from .journal import Journal
 from .labels import Coco
-from .options import OptionError
 from .reporter import Advance
 from .result import Result, SceneResult
 from .tasks import Row, Task, check_options, rounded

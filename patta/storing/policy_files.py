@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Optional
+from typing import TYPE_CHECKING, Any, NamedTuple, Optional
 
 from .. import transforms
 from ..engine.ensemble import Ensemble
@@ -140,32 +140,37 @@ def load_policy(path: str | os.PathLike[str], model: ModelLike) -> TTAWrapper:
     """
     if isinstance(model, (str, os.PathLike)):
         raise TypeError(f"load_policy takes a path and then a callable model, not {model!r}.")
-    with _opened(path) as policy:
-        model = narrowed(model, policy.members)
+    ensemble = model if isinstance(model, Ensemble) else Ensemble([model])
+    saved = read_policy(path, ensemble.models)
+    if saved.members is not None:
+        weights = ensemble.weights and [ensemble.weights[place] for place in saved.members]
+        model = Chosen([ensemble.models[place] for place in saved.members], weights=weights)
+    with _blaming(f"Cannot load the policy {os.fspath(path)}"):
+        return TTAWrapper(model, saved.views, saved.outputs, **saved.settings)
+
+
+class SavedPolicy(NamedTuple):
+    """What a policy file holds."""
+
+    views: Views
+    outputs: Kinds
+    settings: dict[str, Any]  # The other keywords of `TTAWrapper`.
+    members: list[int] | None  # The places of the models that `tune` chose, if it chose any.
+
+
+def read_policy(path: str | os.PathLike[str], models: Sequence[ModelLike] = ()) -> SavedPolicy:
+    """The file's members are looked for among `models`, if any are given."""
+    with _blaming(f"Cannot load the policy {os.fspath(path)}"):
+        policy = _parsed(Path(path).read_bytes())
+        members = None
+        if models and policy.members is not None:
+            members = _places_of(policy.members, models)
         outputs = _outputs(policy)
         weights = [view.weight for view in policy.views]
         settings = {name: getattr(policy, name) for name in _SETTINGS}
         settings |= _unused(policy, Outputs.of(outputs).kinds)
-        weighted = any(weight != 1 for weight in weights)
-        views = _views(policy)
-        return TTAWrapper(model, views, outputs, weights=weights if weighted else None, **settings)
-
-
-def load_views(path: str | os.PathLike[str]) -> Views:
-    with _opened(path) as policy:
-        return _views(policy)
-
-
-def chosen_among(path: str | os.PathLike[str], models: Sequence[ModelLike]) -> list[int]:
-    """The places of the models that a policy file is for."""
-    with _opened(path) as policy:
-        return places_of(policy.members, models)
-
-
-@contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[schema.Policy]:
-    with _blaming(f"Cannot load the policy {os.fspath(path)}"):
-        yield _parsed(Path(path).read_bytes())
+        settings["weights"] = None if set(weights) == {1} else weights
+        return SavedPolicy(_views(policy), outputs, settings, members)
 
 
 def _unused(policy: schema.Policy, kinds: Sequence[Output]) -> dict[str, str | None]:
@@ -266,10 +271,8 @@ def mark_of(model: ModelLike) -> Mark:
     return hashlib.sha256(saved.weights or saved.content).hexdigest()[:16] if saved else None
 
 
-def places_of(marks: Sequence[Mark] | None, models: Sequence[ModelLike]) -> list[int]:
+def _places_of(marks: Sequence[Mark], models: Sequence[ModelLike]) -> list[int]:
     """Where the recorded members are among the models. Live ones can only be counted."""
-    if marks is None:
-        return list(range(len(models)))
     given = list(map(mark_of, models))
     if None in (*marks, *given):
         if len(marks) != len(models):
@@ -288,13 +291,3 @@ def places_of(marks: Sequence[Mark] | None, models: Sequence[ModelLike]) -> list
             'other models, delete its line "members".'
         )
     return places
-
-
-def narrowed(model: ModelLike, marks: Sequence[Mark] | None) -> ModelLike:
-    """The model without the members that were left out."""
-    if marks is None:
-        return model
-    given = model if isinstance(model, Ensemble) else Ensemble([model])
-    places = places_of(marks, given.models)
-    weights = given.weights and [given.weights[i] for i in places]
-    return Chosen([given.models[i] for i in places], weights=weights)

@@ -9,6 +9,10 @@ from numbers import Integral, Real
 from typing import Any
 
 
+class OptionError(ValueError):
+    """The options do not suit the model, so every image would fail in the same way."""
+
+
 def choice(name: str, value: object, valid: Collection[str]) -> str:
     if isinstance(value, str) and value in valid:
         return value

@@ -9,8 +9,9 @@ import numpy as np
 from ... import arrays
 from ...engine.loop import Outcome
 from ...kinds.labels import Label
+from ...support.checks import OptionError
 from ...views.routes import Route
-from ..options import OptionError, option
+from ..options import option
 from .task import CLASS_OPTIONS, Decoded, Row, Task, classes_of, restored, rounded, with_uncertainty
 
 

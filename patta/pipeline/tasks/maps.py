@@ -9,9 +9,10 @@ import numpy as np
 from ...engine.loop import Outcome
 from ...kinds.maps import Image, Map, Vectors
 from ...models.programs import Program
+from ...support.checks import OptionError
 from ...views.routes import Route
 from ..images import MODES
-from ..options import OptionError, option
+from ..options import option
 from ..preprocessing import Normalize
 from .task import Decoded, Row, Task, magnified, restored, rounded
 

@@ -14,9 +14,10 @@ from ...kinds.kind import Output
 from ...kinds.labels import BoundScores
 from ...merging.scores import Classes, require_numbers
 from ...models.programs import Program
+from ...support.checks import OptionError
 from ...views.routes import Route
 from ..journal import Row
-from ..options import OptionError, Options
+from ..options import Options
 from ..preprocessing import Normalize
 
 TaskKind = TypeVar("TaskKind", bound=Output)
