@@ -52,6 +52,7 @@ setup(
             "nibabel",
             "rasterio>=1.4",
             "pytest",
+            "pytest-xdist",
             "hypothesis",
             "albumentations",
             "ensemble-boxes",

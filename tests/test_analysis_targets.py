@@ -176,7 +176,7 @@ def test_one_channel_is_cut_at_its_threshold():
     labels = tta.ClassificationTTAWrapper(corner, FLIPS, threshold=0.8)
     assert tta.evaluate(labels, [(images, corner(images) > 0.8)]).baseline == 1
     with pytest.raises(ValueError, match="sigmoid"):
-        tta.evaluate(masks, [(images * 5, images[:, 0] > 0.8)])
+        tta.evaluate(masks, [(images * 5 - 1, images[:, 0] > 0.8)])
 
 
 FORMS = {

@@ -151,7 +151,7 @@ def test_docstring_examples():
     assert not [name for name, outcome in outcomes.items() if outcome.failed]
 
 
-@pytest.mark.parametrize("name", sorted(set(tta.__all__) - {"aliases", "base", "transforms"}))
+@pytest.mark.parametrize("name", sorted(set(tta.__all__) - {"aliases", "base"}))
 def test_a_public_names_docstring_has_an_example(name):
     assert ">>> " in getattr(tta, name).__doc__
 

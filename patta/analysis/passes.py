@@ -242,11 +242,12 @@ def replay_early_exit(
     outputs: Mapping[Pass, np.ndarray], costs: Mapping[Pass, Any], classes: Classes
 ) -> tuple[np.ndarray, ExitStages]:
     """One batch's mean at each stage, and the stages. `costs` are in the plan's order."""
-    view_passes, merge, means = early_exit.most_useful_first(list(costs)), Merge("mean"), []
-    for pass_ in view_passes:
-        merge.add(outputs[pass_], pass_.weight)
+    stages, merge, means = early_exit.stages(list(costs)), Merge("mean"), []
+    for stage in stages:
+        for pass_ in stage:
+            merge.add(outputs[pass_], pass_.weight)
         means.append(merge.result())
     margins = np.stack([early_exit.margins(mean, classes) for mean in means])
-    done = np.cumsum([pass_.weight for pass_ in view_passes])[:, None]
-    spent = np.cumsum([np.ravel(costs[pass_]) for pass_ in view_passes], 0)
+    done = np.cumsum([sum(pass_.weight for pass_ in stage) for stage in stages])[:, None]
+    spent = np.cumsum([sum(np.ravel(costs[pass_]) for pass_ in stage) for stage in stages], 0)
     return np.stack(means), ExitStages(*np.broadcast_arrays(margins, done / done[-1], spent))

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from ..arrays.sizes import Size
-from ..engine.early_exit import most_useful_first
+from ..engine.early_exit import stages
 from ..engine.schedule import Pass
 from ..kinds.kind import Bound, Value
 from ..views.routes import Undone
@@ -217,11 +217,11 @@ class Search:
         return {mix: np.concatenate(found) for mix, found in parts.items()}
 
     def fits(self, mix: Mix, limit: CostLimit) -> bool:
-        """Under early exit, every image pays for the first pass."""
+        """Under early exit, every image pays for the first view."""
         if limit.budget < self.cost(mix):
             view_passes = self.view_passes(mix)
-            first = most_useful_first(list(view_passes))[0]
-            if self.costs[view_passes[first]] > limit.budget:
+            first_stage, *_ = stages(list(view_passes))
+            if sum(self.costs[view_passes[pass_]] for pass_ in first_stage) > limit.budget:
                 return False
         return self.cost(mix) <= limit.max_cost
 

@@ -11,16 +11,22 @@ from ..arrays import Array
 from ..kinds.labels import BoundLabel
 from ..merging.merge import Merge
 from ..merging.scores import Classes
-from ..views.routes import Undone
+from ..views.routes import Undone, View
 from .loop import Loop, UndonePass
 from .schedule import Pass
 
 DEFAULT_THRESHOLD = 0.8
 
 
-def most_useful_first(passes: Sequence[Pass]) -> list[Pass]:
-    """Heavier views lead. Among equals the plan's order holds, which is plainest first."""
-    return sorted(passes, key=lambda pass_: -pass_.weight)
+def stages(passes: Sequence[Pass]) -> list[list[Pass]]:
+    """The passes of each view, after which an image may stop. Every member has its say in each.
+
+    Heavier views lead. Among equals the plan's order holds, which is plainest first.
+    """
+    by_view: dict[View, list[Pass]] = {}
+    for pass_ in passes:
+        by_view.setdefault(pass_.view, []).append(pass_)
+    return sorted(by_view.values(), key=lambda stage: -sum(pass_.weight for pass_ in stage))
 
 
 def margins(mean: Array, classes: Classes) -> np.ndarray:
@@ -49,18 +55,17 @@ def until_settled(loop: Loop, passes: Sequence[Pass], threshold: float) -> Itera
     assert isinstance(bound, BoundLabel)
     mean, active = Merge("mean"), np.ones(call.batch, bool)
     done, whole = 0.0, sum(pass_.weight for pass_ in passes)
-    for pass_ in most_useful_first(passes):
-        rows = np.flatnonzero(active)
-        narrowed = call.divisible and len(rows) < call.batch
-        (x,) = [
-            p.outputs[0].value for p in loop.run([pass_], call.take(rows) if narrowed else call)
-        ]
-        if narrowed:
-            x = arrays.take(x, (np.cumsum(active) - 1).clip(min=0), 0)
-        seen = None if active.all() else arrays.beside(arrays.along(active.copy(), 0, x.ndim), x)
-        mean.add(x, pass_.weight, seen)
-        yield UndonePass(pass_, [Undone(x, seen)])
-        done += pass_.weight
+    for stage in stages(passes):
+        narrowed = call.divisible and not active.all()
+        shown = call.take(np.flatnonzero(active)) if narrowed else call
+        for pass_, [(x, _)] in loop.run(stage, shown):
+            if narrowed:  # A settled sample takes a neighbour's row, which counts as unseen.
+                x = arrays.take(x, (np.cumsum(active) - 1).clip(min=0), 0)
+            seen = arrays.beside(arrays.along(active.copy(), 0, x.ndim), x)
+            undone = Undone(x, None if active.all() else seen)
+            mean.add(x, pass_.weight, undone.seen)
+            yield UndonePass(pass_, [undone])
+            done += pass_.weight
         active &= ~is_settled(margins(mean.result(), bound.classes), done / whole, threshold)
         if not active.any():
             return

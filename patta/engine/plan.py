@@ -199,8 +199,12 @@ class Plan(Composite):
         with self.running(call) as loop:
             return loop.outputs.arrange([outcome.ended() for outcome in self.merge(loop)])
 
-    def describe_outputs(self, call: Call) -> None:
-        """Its result is a merge, whatever its model ends in."""
+    def describe_outputs(self, call: Call) -> Nested | None:
+        """A single pass with no activation ends as its model does. A merge may end otherwise."""
+        first, *others = self.passes
+        if others or any(kind != kind.unactivated() for kind in self.kinds):
+            return None
+        return self.model.describe_outputs(call.of_views([call.show(first.view)]))
 
     def traceable(self) -> Plan:
         obstacles = [

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -120,12 +120,13 @@ class TileLoop(Loop):
         super().__init__(members, outputs, source.call, tiling.max_batch or max_batch)
         self.call.refuse_unmarked_maps()
         self.source, self.tiling = source, tiling
-        # A tile is no larger than the image, unless a model cannot do without the padding.
         tile = tiling.layout(len(self.call.size))[0]
-        fixed = map(any, zip(*(saved_size(member, self.call) for member in members)))
-        self._sizes = list(
-            dict.fromkeys([tuple(map(_fitted_side, self.call.size, tile, fixed)), tile])
-        )
+        fixed = list(map(any, zip(*(saved_size(member, self.call) for member in members))))
+        # The sizes to try, from the least padding to the most.
+        sizes = [tuple(map(_fitted_side, self.call.size, tile, fixed)), tile]
+        if not any(fixed) and all(map(operator.le, self.call.size, tile)):
+            sizes.insert(0, self.call.size)
+        self._sizes = list(dict.fromkeys(sizes))
 
     def run(
         self, passes: Sequence[Pass], call: Call | None = None, may_grow: bool = False
@@ -206,11 +207,11 @@ class TileLoop(Loop):
         while group := dict(itertools.islice(cuts, max(limit // batch, 1))):
             outcomes = self._run_tiles(run_tiles, _batched(list(group.values())))
             for index, corner in enumerate(group):
-                own = itemgetter(slice(index * batch, (index + 1) * batch))
+                own = operator.itemgetter(slice(index * batch, (index + 1) * batch))
                 yield corner, [x.map(own) for x in outcomes] if len(group) > 1 else outcomes
 
     def _first_tile(self, run_tiles: TileFunction, corner: Size) -> list[Outcome]:
-        """Try a tile that just covers a small image, and else the whole tile."""
+        """Settle the size of the tiles: the least that the model takes."""
         tile, *larger = self._sizes
         states, unknown = [dict(vars(bound)) for bound in self.bounds], set(self._unknown_strides)
         try:

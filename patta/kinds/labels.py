@@ -20,6 +20,7 @@ from ..merging.scores import (
 )
 from ..models.interface import DescribedOutput
 from ..models.outputs import OutputSpec, class_ids
+from ..support.checks import OptionError
 from ..views.geometry import Window
 from ..views.routes import Route, Undone, View
 from .kind import Answer, Bound, Context, Output, select
@@ -168,7 +169,7 @@ def _has_sigmoid(x: Array, answer: Answer, spec: OutputSpec | None) -> bool:
     if spec and (spec.activation == "sigmoid" or spec.is_linear):
         return not spec.is_linear
     if not arrays.tracing() and excess <= 0 and math.prod(x.shape) > _FEW_SCORES:
-        raise ValueError(_IN_RANGE)
+        raise OptionError(_IN_RANGE)
     return False
 
 

@@ -70,7 +70,7 @@ class Model:
         raise NotImplementedError
 
     def describe_outputs(self, call: Call) -> Nested | None:
-        """For each output an `DescribedOutput` with no value, if `run` gives none."""
+        """For each output a `DescribedOutput` with no value, if `run` gives none."""
         return None
 
     def traceable(self) -> Model:

@@ -27,35 +27,55 @@ CROP_ANCHORS = {
 
 
 class HorizontalFlip(Switch, DualTransform):
-    """Mirror left and right."""
+    """Mirror left and right.
+
+    >>> HorizontalFlip().params
+    [False, True]
+    """
 
     def step(self, value: bool) -> Step:
         return Orient(flips=(-1,))
 
 
 class VerticalFlip(Switch, DualTransform):
-    """Mirror top and bottom."""
+    """Mirror top and bottom.
+
+    >>> VerticalFlip().params
+    [False, True]
+    """
 
     def step(self, value: bool) -> Step:
         return Orient(flips=(-2,))
 
 
 class DepthFlip(Switch, DualTransform):
-    """Mirror the depth of a volume."""
+    """Mirror the depth of a volume.
+
+    >>> DepthFlip().params
+    [False, True]
+    """
 
     def step(self, value: bool) -> Step:
         return Orient(flips=(-3,))
 
 
 class Transpose(Switch, DualTransform):
-    """Swap rows and columns."""
+    """Swap rows and columns.
+
+    >>> Transpose().params
+    [False, True]
+    """
 
     def step(self, value: bool) -> Step:
         return Orient(order=(-3, -1, -2))
 
 
 class Rotate90(BuiltIn, DualTransform):
-    """Turn counter-clockwise by multiples of 90 degrees, in the plane of two of the last 3 axes."""
+    """Turn counter-clockwise by multiples of 90 degrees, in the plane of two of the last 3 axes.
+
+    >>> Rotate90([90, 180]).params
+    [0, 90, 180]
+    """
 
     identity_param = 0
 
@@ -98,13 +118,21 @@ class _Shift(BuiltIn, DualTransform):
 
 
 class HorizontalShift(_Shift):
-    """Shift right by fractions of the width, wrapping around."""
+    """Shift right by fractions of the width, wrapping around.
+
+    >>> HorizontalShift([0.1]).params
+    [0, 0.1]
+    """
 
     axis = -1
 
 
 class VerticalShift(_Shift):
-    """Shift down by fractions of the height, wrapping around."""
+    """Shift down by fractions of the height, wrapping around.
+
+    >>> VerticalShift([0.1]).params
+    [0, 0.1]
+    """
 
     axis = -2
 
@@ -119,7 +147,11 @@ class _Resampling(BuiltIn, DualTransform):
 
 
 class Scale(_Resampling):
-    """Resize each side to `int(side * scale)`."""
+    """Resize each side to `int(side * scale)`.
+
+    >>> Scale([0.5, 2], "linear").params
+    [1, 0.5, 2]
+    """
 
     identity_param = 1
 
@@ -139,7 +171,11 @@ class Scale(_Resampling):
 
 
 class Resize(_Resampling):
-    """Resize to each (height, width). `original_size`, if given, is one of the views."""
+    """Resize to each (height, width). `original_size`, if given, is one of the views.
+
+    >>> Resize([(224, 224), (256, 320)]).params
+    [(224, 224), (256, 320)]
+    """
 
     def __init__(
         self,
@@ -162,7 +198,11 @@ class Resize(_Resampling):
 
 
 class FiveCrops(BuiltIn, DualTransform):
-    """The four corners and the centre. A side that is not given is 87.5% of the image's."""
+    """The four corners and the centre. A side that is not given is 87.5% of the image's.
+
+    >>> len(FiveCrops(224, 224).params)
+    5
+    """
 
     planar = True
 
@@ -218,6 +258,9 @@ class _Warping(BuiltIn, DualTransform):
 class Rotate(_Warping):
     """Turn counter-clockwise by any angles, in a frame of the same size.
 
+    >>> Rotate(limit=30).params
+    [0, -30, 30]
+
     `limit=30` gives 0, -30 and 30 degrees, and lets `RandomViews` draw any angle between.
     """
 
@@ -239,7 +282,11 @@ class Rotate(_Warping):
 
 
 class Translate(_Warping):
-    """Move by each (right, down), without wrapping: whole pixels, or fractions of the side."""
+    """Move by each (right, down), without wrapping: whole pixels, or fractions of the side.
+
+    >>> Translate([(4, 0), (0.1, 0.1)]).params
+    [(0, 0), (4, 0), (0.1, 0.1)]
+    """
 
     identity_param = (0, 0)
 
@@ -260,7 +307,11 @@ class Translate(_Warping):
 
 
 class Zoom(_Warping):
-    """Magnify or shrink about the centre, in a frame of the same size."""
+    """Magnify or shrink about the centre, in a frame of the same size.
+
+    >>> Zoom([0.9, 1.1]).params
+    [1, 0.9, 1.1]
+    """
 
     identity_param = 1
 

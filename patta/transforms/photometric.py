@@ -51,7 +51,11 @@ class _Photometric(BuiltIn, ImageOnlyTransform):
 
 
 class Add(_Photometric):
-    """Add each value to every pixel."""
+    """Add each value to every pixel.
+
+    >>> Add([-0.1, 0.1]).params
+    [0, -0.1, 0.1]
+    """
 
     identity_param = 0
     kernel = functional.add
@@ -68,19 +72,31 @@ class _Factor(_Photometric):
 
 
 class Multiply(_Factor):
-    """Multiply every pixel by each factor."""
+    """Multiply every pixel by each factor.
+
+    >>> Multiply([0.9, 1.1]).params
+    [1, 0.9, 1.1]
+    """
 
     kernel = functional.multiply
 
 
 class AdjustBrightness(_Factor):
-    """Scale the distance from black."""
+    """Scale the distance from black.
+
+    >>> AdjustBrightness([0.8, 1.2], mean=0.5, std=0.5).params
+    [1, 0.8, 1.2]
+    """
 
     kernel = functional.adjust_brightness
 
 
 class AdjustContrast(_Factor):
-    """Scale the distance from each image's mean, or from `pivot`."""
+    """Scale the distance from each image's mean, or from `pivot`.
+
+    >>> AdjustContrast([0.8, 1.2]).params
+    [1, 0.8, 1.2]
+    """
 
     kernel = functional.adjust_contrast
 
@@ -98,7 +114,11 @@ class AdjustContrast(_Factor):
 
 
 class AdjustSaturation(_Factor):
-    """Scale each RGB pixel's distance from grey."""
+    """Scale each RGB pixel's distance from grey.
+
+    >>> AdjustSaturation([0.5]).params
+    [1, 0.5]
+    """
 
     planar = True
     kernel = functional.adjust_saturation
@@ -112,7 +132,11 @@ class AdjustSaturation(_Factor):
 
 
 class AdjustHue(_Photometric):
-    """Turn the hue of RGB pixels by fractions of the circle, from -0.5 to 0.5."""
+    """Turn the hue of RGB pixels by fractions of the circle, from -0.5 to 0.5.
+
+    >>> AdjustHue([-0.1, 0.1]).params
+    [0, -0.1, 0.1]
+    """
 
     identity_param = 0
     planar = True
@@ -130,7 +154,11 @@ class AdjustHue(_Photometric):
 
 
 class GaussianNoise(_Photometric):
-    """Add noise of each deviation. One seed gives the same noise on every call."""
+    """Add noise of each deviation. One seed gives the same noise on every call.
+
+    >>> GaussianNoise([0.05]).params
+    [0, 0.05]
+    """
 
     identity_param = 0
     kernel = functional.gaussian_noise
@@ -162,13 +190,21 @@ class _Filter(_Photometric):
 
 
 class AverageBlur(_Filter):
-    """Blur with a box of each size: an odd number or (width, height)."""
+    """Blur with a box of each size: an odd number or (width, height).
+
+    >>> AverageBlur([3, (5, 1)]).params
+    [1, 3, (5, 1)]
+    """
 
     kernel = functional.average_blur
 
 
 class GaussianBlur(_Filter):
-    """Blur with a Gaussian of each size; `sigma` is (k - 1) / 4 unless given."""
+    """Blur with a Gaussian of each size; `sigma` is (k - 1) / 4 unless given.
+
+    >>> GaussianBlur([3, 5]).params
+    [1, 3, 5]
+    """
 
     kernel = functional.gaussian_blur
 
@@ -186,13 +222,20 @@ class GaussianBlur(_Filter):
 
 
 class Sharpen(_Filter):
-    """Subtract the Laplacian of each size."""
+    """Subtract the Laplacian of each size.
+
+    >>> Sharpen([3]).params
+    [1, 3]
+    """
 
     kernel = functional.sharpen
 
 
 class Lambda(ImageOnlyTransform):
     """The plain image, and `function(image)` for any function that moves no pixel.
+
+    >>> len(Lambda(lambda image: 1 - image).params)
+    2
 
     The function gets the batch as a tensor or, with `per_image`, each image as an `[H, W, C]` NumPy
     array, as OpenCV and Albumentations expect.
