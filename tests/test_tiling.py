@@ -143,8 +143,10 @@ def test_what_cannot_be_tiled():
 def test_a_small_image_gets_only_the_padding_that_the_model_needs():
     model, x = Recorder(), noise(1, 1, 32, 70)
     close(tta.Tiled(model, 4000)(x), x)
-    close(tta.Tiled(model, 512)(x), x)
-    assert model.shapes == [(1, 1, 32, 96), (1, 1, 64, 128)]
+    assert model.shapes == [(1, 1, 32, 70)]
+    by_fours = Recorder(lambda x: x.reshape([1, 1, -1, x.shape[3] // 4, 4]).reshape(x.shape))
+    close(tta.Tiled(by_fours, 4000)(x), x)
+    assert by_fours.shapes[-1] == (1, 1, 32, 96)
     close(tta.Tiled(lambda x: x.reshape([1, 1, 256, 256]), 256)(x), x)
 
 

@@ -132,8 +132,7 @@ def test_a_frame_is_undone_on_points_and_on_maps(step):
     middle = np.floor_divide(x.shape[2:], 2) + 2
     close(route.undo_points(tuple(middle)), x[0, :, middle[0], middle[1]])
     back, seen = route.undo_dense(x, (24, 24))
-    assert seen[0, 0, 12, 12]
-    assert seen[0, 0, 1, 12]
+    assert seen is None or seen[0, 0, [1, 12], 12].all()
     close(back[..., 6:18, 6:18], ramps[..., 6:18, 6:18], atol=0.3)
 
 

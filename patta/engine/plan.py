@@ -50,6 +50,10 @@ class Composite(Model):
     def saved(self) -> SavedModel | None:
         return self.model.saved
 
+    @property
+    def pad_to_multiple(self) -> int:  # type: ignore[override]
+        return self.model.pad_to_multiple
+
     def required_inputs(self) -> list[str]:
         return self.model.required_inputs()
 
@@ -126,7 +130,8 @@ class Plan(Composite):
     def passes_for(self, views: Sequence[View], weights: Sequence[float]) -> list[Pass]:
         """Every member's pass over each of some views, with this plan's padding."""
         padding = next((kind.padding for kind in self.kinds if kind.padding is not None), None)
-        pad = Pad(self.pad_to_multiple, padding) if self.pad_to_multiple > 1 else None
+        needs_pad = any(x.model.pad_to_multiple % self.pad_to_multiple for x in self.ensemble)
+        pad = Pad(self.pad_to_multiple, padding) if needs_pad else None
         if pad and self.by_tile and not self.by_tile[0].is_kept_by(View((pad,))):
             pad = None  # The model gets the tile that was asked for.
         passes = plan_passes(views, weights, pad, [member.share for member in self.ensemble])

@@ -187,5 +187,7 @@ def _fused(kind: Instances, size: Size, views: Sequence[fusion.Finding]) -> Obje
     groups: list[list[Sighting]] = [[] for _ in fused.rows]
     for group, target, strength in zip(sightings, fused.targets, fused.strengths):
         if target >= 0:
-            groups[target] += [one._replace(weight=one.weight * strength) for one in group]
+            # An object that was fused before has its score in its weights, which must count once.
+            scale = strength / (max(one.weight for one in group) or 1)
+            groups[target] += [one._replace(weight=one.weight * scale) for one in group]
     return Objects(fused.rows, groups, None)

@@ -42,6 +42,7 @@ class Model:
     on_gpu: bool | None = None  # None if it runs wherever its input is.
     channels_last = False  # Whether it is known to take that layout.
     on_runtime = False  # Whether a back end runs it, which is fastest at a batch of its own.
+    pad_to_multiple = 1  # What it pads its input's sides to by itself.
     before: tuple[Step, ...] = ()  # Its own preprocessing, which comes before each view.
 
     @property

@@ -226,7 +226,9 @@ def _describe_policy(plan: Plan) -> str:
     if any(view.opaque for view in plan.views) or any(map(callable, kind_options)):
         return CODE
     passes = [(pass_.view.steps, pass_.weight, pass_.member) for pass_ in plan.passes]
-    described = repr((passes, plan.outputs, plan.early_exit, plan.channels_last))
+    described = repr(
+        (passes, plan.outputs, plan.early_exit, plan.pad_to_multiple, plan.channels_last)
+    )
     return _digest([re.sub(r" at 0x\w+", "", described).encode()])  # Of built-in functions.
 
 

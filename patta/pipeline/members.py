@@ -169,7 +169,8 @@ class _PreprocessedModel(Composite):
 
     def accept(self, call: Call) -> Call:
         """A live model, too, only gets those of the toolkit's inputs that it names."""
-        extras = {name: x for name, x in call.extras.items() if name in self.extra_names()}
+        names = self.extra_names()
+        extras = {key: x for key, x in call.extras.items() if isinstance(key, int) or key in names}
         return replace(call, extras=extras, as_dict=False)
 
     def run(self, call: Call) -> Nested:

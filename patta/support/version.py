@@ -1,3 +1,3 @@
 """The version rises whenever results change, which keeps `predict` from resuming an older run."""
 
-__version__ = "2.1.0"
+__version__ = "2.2.0"

@@ -8,6 +8,7 @@ from functools import partial
 import cv2
 import numpy as np
 
+from ...arrays import Array
 from ...arrays.sizes import Size
 from ...functional.resample import warp
 from ...support import checks
@@ -125,12 +126,20 @@ class Frame(Step):
         stride = np.divide(frames.before, cells)  # The image's pixels for each wanted cell.
         # The cells of `x` for each of the image's pixels.
         density = self.factor(frames.before) * np.divide(x.shape[2:], frames.after)
-        return warp(x, lambda *cell: tuple((cell * stride - corner) * density), cells, fill)
+        (down, across), (top, left) = (stride * density).tolist(), (corner * density).tolist()
+
+        def source(row: Array, column: Array) -> Points:
+            grid = 0 * (row + column)  # Tensors come as one column and one row.
+            return row * down - top + grid, column * across - left + grid
+
+        return warp(x, source, cells, fill)
 
 
 @dataclass(frozen=True)
 class PersonFrame(Frame):
     """The whole image fits into the frame, so that a tall crop keeps its head and its feet."""
+
+    hides = False
 
     def factor(self, size: Size) -> float:
         return min(self.size[0] / size[0], self.size[1] / size[1])
