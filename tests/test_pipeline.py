@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import time
 from pathlib import Path
 
 import cli_support as models
@@ -25,7 +26,7 @@ from cli_support import (
     write,
 )
 from PIL import Image
-from support import SegNet, close, eager, save, softmax
+from support import Recorder, SegNet, close, eager, save, softmax
 from typer.main import get_command
 
 import patta as tta
@@ -112,6 +113,22 @@ def test_map_keeps_the_order_and_reads_only_a_little_ahead():
     frames = iter([images[0]] * 1000)
     next(pipeline.map(frames))
     assert len(list(frames)) > 950
+
+
+def test_map_answers_a_camera_frame_by_frame_and_batches_a_recording():
+    model, taken = Recorder(), []
+    pipeline = tta.Pipeline(model, "none", task="segment", mean=0, std=1)
+
+    def camera():
+        for index in range(10):
+            time.sleep(0.02 if index else 0)
+            taken.append(index)
+            yield np.zeros((4, 4, 3), "uint8")
+
+    assert [len(taken) for _ in pipeline.map(camera())] == list(range(1, 11))
+    model.shapes.clear()
+    assert len(list(pipeline.map(iter([np.zeros((4, 4, 3), "uint8")] * 40)))) == 40
+    assert max(shape[0] for shape in model.shapes) > 1
 
 
 def test_an_argmax_export_gives_the_masks_of_its_logits():

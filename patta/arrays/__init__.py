@@ -149,18 +149,21 @@ def largest(x: Array, axis: int) -> Array:
     return x.max(axis, keepdims=True) if on_host(x) else x.max(axis, keepdim=True)
 
 
-def argmax(x: Array, axis: int) -> Array:
+def argmax(x: Array, axis: int, dtype: str = "int64") -> Array:
     """The first largest entry's index, with the axis kept."""
     if not on_host(x):
-        return x.argmax(axis, keepdim=True)
+        return cast(x.argmax(axis, keepdim=True), dtype)
     count = x.shape[axis]
     if axis % x.ndim == x.ndim - 1 or count > 255:
-        return np.expand_dims(x.argmax(axis), axis)
+        return np.expand_dims(x.argmax(axis), axis).astype(dtype, copy=False)
+    if count == 2:
+        first, second = np.split(x, 2, axis)
+        return (second > first).astype(dtype)
     # NumPy's own transposes the whole array first, at five times the cost.
     x = contiguous(x)
     rank = along(np.arange(count, 0, -1, dtype="uint8"), axis, x.ndim)
     ranks = (x == largest(x, axis)).view("uint8") * rank
-    return (count - ranks.max(axis, keepdims=True, initial=1)).astype("int64")
+    return (count - ranks.max(axis, keepdims=True, initial=1)).astype(dtype, copy=False)
 
 
 def softmax(x: Array, axis: int) -> Array:

@@ -175,13 +175,13 @@ class Classes:
         require_numbers(x)
         return self.decide_checked(x)
 
-    def decide_checked(self, x: Array) -> Array:
+    def decide_checked(self, x: Array, id_type: str = "int64") -> Array:
         """The same for scores that are known to hold no NaN."""
         self._require_probabilities(x)
         if self.shifts_choice:
             probability, threshold = self.second_class(x)
-            return (probability > threshold).astype("int64")
-        return x > self.thresholds(x) if self.independent else arrays.argmax(x, self.axis)
+            return (probability > threshold).astype(id_type)
+        return x > self.thresholds(x) if self.independent else arrays.argmax(x, self.axis, id_type)
 
     def votes(self, x: Array) -> Array:
         """1 for each class that is chosen, and 0 for the others."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,6 +25,7 @@ from .toolkits.paddledetection import extra_inputs
 
 BATCH_PIXELS = 8 * 512 * 512  # A batch is full at this many, so large images go one by one.
 MAX_READ_AHEAD = 16  # Images.
+LIVE_WAIT_SECONDS = 0.01  # A source that idles for so long before an image has none in stock.
 
 _WHY_ROWS = "That is one row of tiles, or of the file's own blocks."
 _WHY_WHOLE = (
@@ -105,6 +107,37 @@ class Loader:
 
     def _laid_out(self, x: np.ndarray) -> np.ndarray:
         return x.transpose(0, 2, 3, 1) if self.layout.channels_last else x
+
+
+def chunked(samples: Iterator[Sample], size: int) -> Chunks:
+    while chunk := list(itertools.islice(samples, size)):
+        yield chunk
+
+
+def bursts(samples: Iterator[Sample]) -> Iterator[Iterator[Sample]]:
+    """Runs of samples that may be read ahead, as their source has them in stock.
+
+    The first sample ends a run, and so does each that had to be waited for. The source is only read
+    in the caller's thread, since a camera may be released there at any time.
+    """
+    has_ended = False
+
+    def until_a_wait(is_first: bool) -> Iterator[Sample]:
+        nonlocal has_ended
+        while True:
+            idle_before = time.perf_counter() - time.thread_time()
+            sample = next(samples, None)
+            waited = time.perf_counter() - time.thread_time() - idle_before
+            if sample is None:
+                has_ended = True
+                return
+            yield sample
+            if is_first or waited > LIVE_WAIT_SECONDS:
+                return
+
+    yield until_a_wait(is_first=True)
+    while not has_ended:
+        yield until_a_wait(is_first=False)
 
 
 def batches(

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import copy
-import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from ..merging.scores import Activation, Threshold
 from ..policies.policy import PolicyLike, Views, as_policy
 from ..wrappers import TTAWrapper, plan_of
 from . import inputs, policy
+from .batching import bursts, chunked
 from .build import build
 from .folder import Folder, Summary
 from .images import InMemory, Location
@@ -177,10 +177,14 @@ class Pipeline:
 
         They come in the order given, and by name within a folder or a list file. An image that
         fails raises an error, unless `on_error` is there to be called with its name and the error.
+        A source that keeps it waiting, such as a camera, gets each result before its next frame.
         """
-        samples, batch_size = self._samples(inputs), self._runner.options.batch_size
-        chunks = iter(lambda: list(itertools.islice(samples, batch_size)), [])
-        return self._runner.run(chunks, _for_caller, Reporter(on_error))
+        samples, reporter = self._samples(inputs), Reporter(on_error)
+        is_stream = isinstance(inputs, Iterable) and not isinstance(inputs, Sized)
+        runs = bursts(samples) if is_stream else iter([samples])
+        for burst in runs:
+            chunks = chunked(burst, self._runner.options.batch_size)
+            yield from self._runner.run(chunks, _for_caller, reporter)
 
     def _samples(self, given: Input | Iterable[Input]) -> Iterator[Sample]:
         is_image = isinstance(given, np.ndarray) and given.ndim < 4

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Callable
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 
 @contextmanager
@@ -20,6 +19,8 @@ def bar(
     if not (shown and (console.is_terminal or console.is_jupyter)):
         yield lambda steps=1: None
         return
+    from rich.progress import MofNCompleteColumn, Progress  # It is slow to import.
+
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(
         *columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False

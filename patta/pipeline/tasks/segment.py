@@ -24,7 +24,10 @@ class Segment(Task[Mask]):
             # Thresholds have their meaning on the scale of one view, which a sum leaves.
             mean = outcome.mean
             per_view = x if mean is outcome.value else restored(outcome, mean, row, route)
-            decoded = Decoded(_compact(_planes(classes_of(outcome).decide(per_view))), x[0])
+            ids = classes_of(outcome).decide_checked(
+                per_view, "uint8" if len(x[0]) <= 256 else "int32"
+            )
+            decoded = Decoded(_compact(_planes(ids)), x[0])
         elif x.shape[1] == 1 and 0 <= x.min() <= x.max() < 2**16:
             decoded = Decoded(_compact(x[0, 0]))
         else:
@@ -67,4 +70,4 @@ def _planes(batch: np.ndarray) -> np.ndarray:
 
 
 def _compact(ids: np.ndarray) -> np.ndarray:
-    return ids.astype("uint8" if ids.max() < 256 else "uint16")
+    return ids.astype("uint8" if ids.itemsize == 1 or ids.max() < 256 else "uint16", copy=False)
