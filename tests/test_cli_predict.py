@@ -110,11 +110,19 @@ def test_one_channel_in_and_out(saved):
     close(read("out/masks/a.png"), grey > 127.5)
 
 
-def test_an_option_that_does_not_suit_the_model_is_one_error(saved):
+@pytest.mark.parametrize(
+    ("model", "flags", "cause"),
+    [
+        ("Grey", [], 'activation "sigmoid"'),
+        ("Channels", ["--merge", "gmean"], "needs probabilities"),
+        ("Channels", ["--tta", "flip3d"], "needs volumes"),
+    ],
+)
+def test_an_option_that_does_not_suit_the_model_is_one_error(saved, model, flags, cause):
     for index in range(20):
         photo(f"in/{index}.png")
-    run = predict(saved / "Grey", *SEGMENT, "--mean", 0.5, status=1)
-    assert run.err.count('activation "sigmoid"') == 1
+    run = predict(saved / model, *SEGMENT, "--mean", 0.5, *flags, status=1)
+    assert run.err.count(cause) == 1
     assert "left out" not in run.err
 
 
@@ -314,11 +322,19 @@ def test_a_mask_that_another_image_took_over_is_made_again(saved):
 
 def test_an_image_is_done_again_when_a_side_file_changes(saved):
     photo("in/a.png")
-    for east in (100, 2000):
-        Path("in/a.pgw").write_text(f"1\n0\n0\n-1\n{east}.5\n0\n")
+    for name, east in [("a.wld", 7), ("a.pgw", 100), ("a.pgw", 2000)]:
+        Path("in", name).write_text(f"1\n0\n0\n-1\n{east}.5\n0\n")
         predict(saved / "Channels", *SEGMENT)
         with rasterio.open("out/masks/a.tif") as mask:
             assert mask.bounds.left == east
+
+
+def test_an_image_that_changed_and_now_fails_loses_its_old_mask(saved):
+    photo("in/a.png"), photo("in/b.png")
+    predict(saved / "Channels", *SEGMENT)
+    Path("in/a.png").write_text("no image")
+    predict(saved / "Channels", *SEGMENT, status=1)
+    assert sorted(contents("out")) == ["masks/b.png", "results.csv"]
 
 
 def test_a_policy_file_that_reads_another_output_does_not_resume():

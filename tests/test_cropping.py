@@ -64,6 +64,14 @@ def test_a_crop_that_is_given_as_an_option_is_as_a_configs(policy):
     close(by_option.scores, np.mean(seen, (0, 1, 2)) / 25.5)
 
 
+def test_a_scale_after_a_crop_zooms_for_a_model_of_one_size():
+    save(models.LeftColour(), "model/model", [None, 3, 8, 8])
+    configured(8, "model/inference.yml")
+    pixels, zooms = photo("a.png", 12, 16), [tta.FiveCrops(8, 8), tta.Zoom([1, 1.25])]
+    scaled = tta.Pipeline("model", "five_crop+multiscale:1,1.25")(pixels)
+    close(scaled.scores, tta.Pipeline("model", zooms)(pixels).scores)
+
+
 def test_every_member_sees_the_views_from_before_its_crop():
     for folder in ("first", "second"):
         save(models.LeftColour(), f"{folder}/model")

@@ -1,7 +1,10 @@
 """`Pipeline` on stand-ins for each toolkit's exports, against NumPy and OpenCV."""
 
+import hashlib
 import inspect
+import json
 import re
+import shutil
 import time
 from pathlib import Path
 
@@ -93,6 +96,25 @@ def test_deep_colours_are_not_cut_to_eight_bits():
         file.write(b"P6 2 2 65535\n" + np.arange(12, dtype=">u2").tobytes())
     with pytest.raises(ValueError, match="more than 8 bits"):
         tta.Pipeline(lambda x: x, "none", task="segment", mean=0, std=1)("deep.ppm")
+
+
+def test_a_pgm_of_16_bits():
+    levels = np.uint16([[0, 1, 300, 65535]])
+    Path("deep.pgm").write_bytes(b"P5 4 1 65535\n" + levels.astype(">u2").tobytes())
+    result = tta.Pipeline(lambda x: x, "none", task="depth", mean=0, std=1)("deep.pgm")
+    close(result.value[0] * 65535, levels, atol=0.01)
+
+
+def test_a_tuned_member_is_not_taken_for_its_twin_with_another_config():
+    folders = [segmenter(SegNet()), shutil.copytree("seg", "twin")]
+    tta.save_policy(tta.SegmentationTTAWrapper(abs, "hflip"), "policy.json")
+    policy = json.loads(Path("policy.json").read_text())
+    policy["members"] = [hashlib.sha256(Path("seg/model.pdiparams").read_bytes()).hexdigest()[:16]]
+    Path("policy.json").write_text(json.dumps(policy))
+    tta.Pipeline(folders, "policy.json")
+    configure("twin", {"Deploy": {"transforms": [{"type": "Normalize"}]}})
+    with pytest.raises(ValueError, match="differ only in their configs"):
+        tta.Pipeline(folders, "policy.json")
 
 
 def test_map_keeps_the_order_and_reads_only_a_little_ahead():

@@ -258,10 +258,14 @@ def test_the_range_of_an_image_is_not_guessed():
     ("shape", "dtype"),
     [((6, 9), "uint16"), ((6, 9), "uint8"), ((6, 9, 4), "uint8"), ((6, 9, 3), "uint16")],
 )
-def test_a_restored_image_is_written_as_it_came(shape, dtype):
+@pytest.mark.parametrize(("name", "tile"), [("a.png", None), ("a.tif", 4)])
+def test_a_restored_image_is_written_as_it_came(shape, dtype, name, tile):
     pixels = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype)
-    cv2.imwrite("a.png", pixels)
-    tta.Pipeline(lambda x: x, "d4", task="restore", **UNIT).save("a.png", "out")
+    if len(shape) == 3 and shape[2] == 4:
+        write(name, pixels[..., [2, 1, 0, 3]])  # OpenCV would not say that a TIFF has alpha.
+    else:
+        cv2.imwrite(name, pixels)
+    tta.Pipeline(lambda x: x, "d4", task="restore", tile=tile, **UNIT).save(name, "out")
     written = cv2.imread("out/restored/a.png", cv2.IMREAD_UNCHANGED)
     assert written.dtype == dtype
     assert np.array_equal(written, pixels)
@@ -274,11 +278,11 @@ def test_a_restored_image_keeps_the_scale_of_its_max_value():
     assert np.array_equal(read("out/restored/a.png"), pixels)
 
 
-def test_an_image_far_outside_its_range_is_not_written_white():
+@pytest.mark.parametrize("model", [lambda x: x * 255, lambda x: x / 255, lambda x: x * 2 - 1])
+def test_an_image_on_another_scale_is_not_written_white_or_black(model):
     photo("a.png")
-    pipeline = tta.Pipeline(lambda x: x * 255, "hflip", task="restore", **UNIT)
-    with pytest.raises(ValueError, match=r"runs from \d.* to 2\d\d.*value_range"):
-        pipeline.save("a.png", "out")
+    with pytest.raises(ValueError, match=r"output runs from.*value_range"):
+        tta.Pipeline(model, "hflip", task="restore", **UNIT).save("a.png", "out")
     assert not contents("out")
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Callable, Optional
 
 from typer import Option
 
-from ..pipeline.options import Flag, Options
+from ..pipeline.options import Flag, Options, flag_name
 
 Command = Callable[..., None]
 Keywords = dict[str, object]  # Of `Pipeline`.
@@ -36,12 +36,8 @@ def with_options(*panels: str) -> Callable[[Command], Command]:
     return decorate
 
 
-def _spelling(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def _parameter(name: str, flag: Flag, default: object) -> inspect.Parameter:
-    option = Option(_spelling(name), help=flag.help, rich_help_panel=flag.panel)
+    option = Option(flag_name(name), help=flag.help, rich_help_panel=flag.panel)
     value_type = Optional[flag.type] if default is None else flag.type
     annotation = Annotated[value_type, option]  # type: ignore[valid-type]
     kind = inspect.Parameter.KEYWORD_ONLY
@@ -49,4 +45,4 @@ def _parameter(name: str, flag: Flag, default: object) -> inspect.Parameter:
 
 
 def _parsed(name: str, flag: Flag, value: object) -> object:
-    return flag.parse(_spelling(name), str(value)) if flag.parse and value is not None else value
+    return flag.parse(flag_name(name), str(value)) if flag.parse and value is not None else value

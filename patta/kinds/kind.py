@@ -299,7 +299,9 @@ class Bound(Generic[Kind]):
         highest = max(map(max, pairs))
         count = highest + 1 if ids else x.shape[self.axis]
         if highest >= count:
-            raise ValueError(f"flip_pairs holds index {highest}, but the output has only {count}.")
+            raise checks.OptionError(
+                f"flip_pairs holds index {highest}, but the output has only {count}."
+            )
         if not self.kind.swaps_sides(view):
             return x
         if ids:

@@ -55,7 +55,7 @@ class BoundMap(Bound[MapKind]):
     def arrange(self, x: Array, answer: Answer, spec: OutputSpec | None) -> Array:
         rank, name = len(self.context.size), type(self.kind).__name__
         if x.ndim not in (rank + 1, rank + 2):
-            raise ValueError(
+            raise checks.OptionError(
                 f"A {name} output of a {rank}-D image has {rank + 2} or {rank + 1} axes, but this "
                 f"one's shape is {list(x.shape)}."
             )

@@ -67,7 +67,7 @@ class Tally:
         if not arrays.tracing() and (missed := int((self.partly == 0).astype("int64").sum())):
             raise ValueError(
                 f"The views leave {missed} pixels uncovered, so there is no result for them. "
-                "Use larger crops, or add the plain image with OneOf."
+                "Use larger crops, or a policy that also shows the plain image, as OneOf does."
             )
 
 
@@ -147,7 +147,7 @@ class Running:
 
     def _refuse_negative(self, lowest: float) -> None:
         if lowest < 0:
-            raise ValueError(
+            raise checks.OptionError(
                 f"Merging by {self.mode!r} needs probabilities, but the output holds "
                 f'{lowest:.3g}. For logits, use the activation "softmax" or "sigmoid".'
             )

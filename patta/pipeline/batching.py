@@ -41,7 +41,7 @@ class LoadedImage(NamedTuple):
 
     sample: Sample
     image: np.ndarray  # [H, W, C] in 0..255.
-    input: np.ndarray  # Preprocessed: a batch of one, or of its two dates.
+    input: np.ndarray | None  # Preprocessed: a batch of one, or of two dates. None if windowed.
     route: Route  # From `image` to `input`.
     valid: np.ndarray | None = None  # Where a scene or a masked array has data.
     scene: Scene | None = None
@@ -50,7 +50,7 @@ class LoadedImage(NamedTuple):
     @property
     def is_windowed(self) -> bool:
         """Whether its pixels are still in their file, to be read tile by tile."""
-        return not self.input.size
+        return self.input is None
 
     @property
     def pixel_count(self) -> int:
@@ -76,7 +76,7 @@ class Loader:
             return self.preprocess(sample, scene.read(scene.whole))._replace(scene=scene)
         scene.require_room(_WHY_ROWS, tile_height)
         blank = np.broadcast_to(np.uint8(0), (*scene.size, 1))
-        return LoadedImage(sample, blank, np.empty(0), View().predict(scene.size), scene=scene)
+        return LoadedImage(sample, blank, None, View().predict(scene.size), scene=scene)
 
     def preprocess(self, sample: Sample, pixels: Pixels) -> LoadedImage:
         image = pixels.dates[0]
@@ -96,7 +96,7 @@ class Loader:
         if batch[0].is_windowed:  # A stand-in of its size, which takes no memory.
             shape = (1, self.layout.channels, *batch[0].route.trail[0])
             return self._laid_out(np.broadcast_to(np.float32(0), shape)), extras
-        inputs = np.concatenate([x.input for x in batch])
+        inputs = np.concatenate([x.input for x in batch if x.input is not None])
         first_dates = inputs[::2] if self.reader.second else inputs
         return self._laid_out(first_dates), {**extras, **self.second_image(inputs)}
 
@@ -162,7 +162,8 @@ def batches(
 
 def _fits(loaded: LoadedImage, batch: list[LoadedImage]) -> bool:
     pixel_count = sum(x.pixel_count for x in (loaded, *batch))
-    return loaded.input.shape == batch[0].input.shape and pixel_count <= BATCH_PIXELS
+    shapes = {None if x.input is None else x.input.shape for x in (loaded, batch[0])}
+    return len(shapes) == 1 and pixel_count <= BATCH_PIXELS
 
 
 def _read_ahead(

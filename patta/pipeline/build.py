@@ -22,7 +22,7 @@ from ..merging.merge import MergeMode
 from ..merging.scores import Activation
 from ..models.interface import ModelLike
 from ..policies.policy import PolicyLike, Views, as_policy
-from ..storing.policy_files import SavedPolicy, read_policy
+from ..storing.policy_files import SavedPolicy, mark_of, read_policy
 from ..support import checks
 from ..views.geometry import Crop
 from ..views.routes import View
@@ -58,16 +58,19 @@ def build(
         path = cast(Location, transforms)
         file = PolicyFile(path, read_policy(path, [member.model for member in members]))
         if file.content.members is not None:
-            members = [members[place] for place in file.content.members]
+            members = _chosen(members, file.content.members, path)
     task_type = _task_type(options, file, members)
     check_options(task_type, options.given())
 
     normalizes = [_normalize(options, member.config) for member in members]
     reader = _reader(options, members, task_type, normalizes[0])
     layouts = _layouts(options, members, task_type, reader.bands.channels or 3)
-    steps = [_steps(options, member.config, layouts[0].channels) for member in members]
-    if any(isinstance(step, Centre) for own in steps for step in own):
-        check_options(task_type, ["crop"])
+    for normalize in normalizes:
+        normalize.terms(layouts[0].channels)  # A wrong number of values fails now, and only once.
+    steps: list[Steps] = [
+        (*_sizing(options, member.config, task_type), normalize)
+        for member, normalize in zip(members, normalizes)
+    ]
 
     views, steps = _views_and_steps(transforms, file, steps, set(normalizes))
     if options.tile is None and any(any(layout.size) for layout in layouts):
@@ -103,6 +106,22 @@ def build(
     kind, names = plan_of(wrapper).kinds[0], _class_names(options, members)
     task = task_type(kind, options, names, layout.channels, normalizes[0].bgr)
     return Runner(options, members, frozenset(normalizes), loader, wrapper, task)
+
+
+def _chosen(
+    members: list[ConfiguredModel], places: Sequence[int], path: Location
+) -> list[ConfiguredModel]:
+    """The members that `tune` chose. Its file knows them by their weights alone."""
+    chosen = [members[place] for place in places]
+    configs = {mark_of(member.model): member.config for member in chosen}
+    for place, member in enumerate(members):
+        twins_config = configs.get(mark_of(member.model), member.config)
+        if place not in places and twins_config != member.config:
+            raise ValueError(
+                f"{path} cannot tell apart models that differ only in their configs. Give just "
+                "those that tune chose."
+            )
+    return chosen
 
 
 def _agreed(what: str, values: Sequence[Setting]) -> Setting | None:
@@ -153,8 +172,8 @@ def _normalize(options: Options, config: Config) -> Normalize:
     return replace(normalize, bgr=config.bgr or options.bgr)
 
 
-def _steps(options: Options, config: Config, channels: int) -> Steps:
-    """One member's resizes, crop and normalisation."""
+def _sizing(options: Options, config: Config, task: type[Task]) -> Sequence[Step]:
+    """One member's resizes, crop and margins."""
     sizing: Sequence[Step] = config.sizing
     if options.tile is not None:  # A config's resize would defeat the tiles.
         sizing = ()
@@ -165,18 +184,23 @@ def _steps(options: Options, config: Config, channels: int) -> Steps:
     if options.crop is not None:
         resizes = [step for step in sizing if isinstance(step, Fit)]
         sizing = [*resizes, Centre(as_size("crop", options.crop))]
-    normalize = _normalize(options, config)
-    normalize.terms(channels)  # A wrong number of values fails now, and not for each image.
-    return (*sizing, normalize)
+    if "crop" not in task.own_options and any(isinstance(step, Centre) for step in sizing):
+        raise ValueError(
+            f"{config.path} keeps only the centre of each image, which the task {task.name} cannot "
+            f"undo. Give {option('resize')} in its place."
+        )
+    return sizing
 
 
 def _reader(
     options: Options, members: Sequence[ConfiguredModel], task: type[Task], normalize: Normalize
 ) -> Reader:
     specs = [spec for member in members if (spec := member.image_spec(task.extra_inputs))]
-    # A live model only tells its channels by a mean or a deviation for each.
-    counted = max(len(normalize.mean), len(normalize.std))
-    channels = Layout.of(specs[0]).channels if specs else counted if counted > 1 else None
+    if specs:
+        channels: int | None = Layout.of(specs[0]).channels
+    else:  # A live model only tells its channels by a mean or a deviation for each.
+        count = max(len(normalize.mean), len(normalize.std))
+        channels = count if count > 1 else None
     second_inputs = {member.second_input(task.extra_inputs) for member in members}
     if len(second_inputs) > 1:
         raise ValueError("The members disagree on whether they take a second image, or its name.")
@@ -186,6 +210,7 @@ def _reader(
         second_inputs.pop(),
         None if options.after is None else os.path.abspath(options.after),
         normalize.bgr,
+        keeps_form=task.name == "restore",
     )
 
 

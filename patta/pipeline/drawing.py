@@ -48,9 +48,9 @@ def draw(task: Task, image: np.ndarray, decoded: Decoded) -> np.ndarray:
     if isinstance(task, Segment):
         return _with_mask(image, value)
     if isinstance(task, Matte):
-        return _on_green(image, task.pixels(value).clip(0, 255))
+        return _on_green(image, task.pixels(value, image).clip(0, 255))
     if isinstance(task, Restore):
-        return as_rgb(task.pixels(value))
+        return as_rgb(task.pixels(value, image))
     if isinstance(task, Flow):
         return _directions(task.vectors(value))
     return _heat(value if value.ndim == 2 else value[0])

@@ -26,6 +26,8 @@ from .run import Runner
 
 CODE = "Python code"  # In a fingerprint, for what cannot be compared with an earlier run's.
 
+_NO_FILE = "missing"  # The stamp of an image that cannot be found.
+
 # The options that change how a run goes, or where it reads from, but not what comes of it. The
 # config and the class names count by their content.
 _NOT_IN_FINGERPRINT = (
@@ -165,6 +167,9 @@ class Folder:
 
             for _ in self.runner.run(unfinished, write, self.reporter):
                 pass
+        for name in missing.keys() & self.reporter.reasons.keys():
+            if stamps[name] != _NO_FILE and journal.is_outdated(name, stamps[name]):
+                journal.claim(name, [])  # Its results are those of an image that it no longer is.
         return len(samples) - len(missing)
 
     def _stamp(self, sample: Sample) -> str:
@@ -174,7 +179,7 @@ class Folder:
         try:
             found = [os.stat(path) for path in (*images, *side_files)]
         except OSError:
-            return "missing"
+            return _NO_FILE
         return " ".join([*(f"{x.st_size} {x.st_mtime_ns}" for x in found), sample.stem])
 
 

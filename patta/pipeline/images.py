@@ -74,7 +74,7 @@ def _opened(path: Location, max_pixels: int) -> Iterator[ImageFile]:
             (bands,) = _tiff_tag(image, SAMPLESPERPIXEL) or (0,)
             if bands > len(image.getbands()):
                 raise ValueError(f"It has {bands} bands, but only grey, colour and alpha are read.")
-            # One long call to the decoder goes on while the model holds the GIL.
+            # A single long call to the decoder can run while the model holds the GIL.
             image.decodermaxblock = max(min(os.path.getsize(path), 2**26), io.DEFAULT_BUFFER_SIZE)
             yield image
     except UnidentifiedImageError:
@@ -95,7 +95,12 @@ def _has_16_bits(image: ImageFile) -> bool:
     """Whether a file that is not decoded yet has 16 bits."""
     is_deep_png = image.format == "PNG" and ";16" in str(image.tile)
     is_deep_tiff = 16 in _tiff_tag(image, BITSPERSAMPLE)
-    return is_deep_png or is_deep_tiff or image.mode.startswith("I;16")
+    return is_deep_png or is_deep_tiff or _is_deep_grey(image)
+
+
+def _is_deep_grey(image: Image.Image) -> bool:
+    """Pillow opens a PGM of 16 bits as if it had 32."""
+    return image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
 
 
 def _loses_bits(path: Location, image: Image.Image) -> bool:
@@ -129,10 +134,10 @@ def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
 def _converted(image: Image.Image, channels: int) -> np.ndarray:
     if channels not in MODES:
         raise ValueError(f"It cannot be read as the {channels} channels that the model takes.")
+    if _is_deep_grey(image):
+        return as_pixels(np.asarray(image).astype("uint16"), channels)
     if image.mode in ("I", "F"):
         raise ValueError("Its 32-bit pixels have no known range. Save it with 8 or 16 bits.")
-    if image.mode.startswith("I;16"):
-        return as_pixels(np.asarray(image).astype("uint16"), channels)
     if image.mode == "P":
         image = image.convert("RGBA")
     mode = MODES[channels]

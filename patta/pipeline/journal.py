@@ -20,6 +20,7 @@ from typing import NamedTuple, Union
 from filelock import FileLock, Timeout
 
 from ..support.atomic import write_text
+from ..support.version import __version__
 
 STATE = ".patta"
 
@@ -36,6 +37,7 @@ class Manifest(NamedTuple):
         """An empty one if patta has not written to the folder."""
         path = folder / STATE / "run.json"
         content = json.loads(path.read_bytes()) if path.is_file() else {}
+        # "pictures" is the key under which every release has listed the subfolders.
         folders, tables = content.pop("pictures", []), content.pop("tables", [])
         return cls(content, folders, tables)
 
@@ -119,13 +121,18 @@ class Journal:
             return False
         return all((self.folder / file).is_file() for file in entry.files)
 
+    def is_outdated(self, name: str, stamp: str) -> bool:
+        return name in self._entries and self._entries[name].stamp != stamp
+
     def require_free(self, folders: Iterable[str], tables: Iterable[str]) -> None:
         """Raise if one of the subfolders or tables that a run would write is the user's."""
         manifest = Manifest.of(self.folder)
+        is_old = manifest.fingerprint.get("patta version", __version__) != __version__
+        hint = " If an earlier version of patta wrote it, delete it." if is_old else ""
         for name in (*folders, *tables):
             is_ours = name in manifest.folders or name in manifest.tables
             if not is_ours and os.path.lexists(self.folder / name):
-                raise FileExistsError(self._not_ours(name))
+                raise FileExistsError(self._not_ours(name) + hint)
 
     def _not_ours(self, name: str) -> str:
         return f"{self.folder / name} exists, but is not patta's. Move it, or choose another --out."
@@ -163,8 +170,9 @@ class Journal:
         for file in files:
             if file not in self._owners and os.path.lexists(self.folder / file):
                 raise ValueError(self._not_ours(file))
-        self._delete(set(self._files_of(name)) - set(files))
-        if files:
+        earlier = self._files_of(name)
+        self._delete(set(earlier) - set(files))
+        if files or earlier:
             self._append({"name": name, "files": files})
 
     def add(self, name: str, stamp: str, files: Sequence[str], rows: Sequence[Row]) -> None:

@@ -31,7 +31,11 @@ Sides = Union[int, Sequence[int]]  # One side for both, or a height and a width.
 
 def option(name: str) -> str:
     """A keyword of `Pipeline` beside its flag, as a message serves the users of both."""
-    return f"{name}= (--{name.replace('_', '-')})"
+    return f"{name}= ({flag_name(name)})"
+
+
+def flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _read_thresholds(name: str, given: str) -> float | tuple[float, ...]:

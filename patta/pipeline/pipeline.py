@@ -169,7 +169,7 @@ class Pipeline:
             raise IsADirectoryError(f"{image} is a folder. Give it to map() or to save().")
         else:
             sample = Sample(os.path.abspath(image), "", "", after=after)
-        (result,) = self._runner.run([[sample]], _for_caller, Reporter())
+        (result,) = self._runner.run([[sample]], _run_if_small, Reporter())
         return result
 
     def map(self, inputs: Input | Iterable[Input], *, on_error: OnError = None) -> Iterator[Result]:
@@ -184,7 +184,7 @@ class Pipeline:
         runs = bursts(samples) if is_stream else iter([samples])
         for burst in runs:
             chunks = chunked(burst, self._runner.options.batch_size)
-            yield from self._runner.run(chunks, _for_caller, reporter)
+            yield from self._runner.run(chunks, _run_if_small, reporter)
 
     def _samples(self, given: Input | Iterable[Input]) -> Iterator[Sample]:
         is_image = isinstance(given, np.ndarray) and given.ndim < 4
@@ -259,7 +259,7 @@ class Pipeline:
         return other
 
 
-def _for_caller(sample: Sample, result: Result) -> Result:
+def _run_if_small(sample: Sample, result: Result) -> Result:
     if isinstance(result, SceneResult):
         result.run_if_small()
     return result

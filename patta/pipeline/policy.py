@@ -128,12 +128,15 @@ def _cropped(recipe: Recipe, crops: FiveCrops) -> Recipe:
 def zooming(policy: Views) -> Views:
     """With zooms in place of scales, for a model that was saved for one size."""
 
-    def sets_its_size(recipe: Recipe) -> bool:
-        return _has_crop(recipe) or any(isinstance(t, Resize) for t, _ in recipe)
+    def zoomed(recipe: Recipe) -> Recipe:
+        """A scale before a crop or a resize does not change the view's size, so it stays."""
+        sets_size = [isinstance(t, Resize) or _has_crop(((t, value),)) for t, value in recipe]
+        end = max((index + 1 for index, does in enumerate(sets_size) if does), default=0)
+        return (*recipe[:end], *_as_zooms(recipe[end:]))
 
     if not any(isinstance(t, Scale) for recipe in policy.recipes for t, _ in recipe):
         return policy
-    return Views(x if sets_its_size(x) else _as_zooms(x) for x in policy.recipes)
+    return Views(map(zoomed, policy.recipes))
 
 
 def _has_crop(recipe: Recipe) -> bool:

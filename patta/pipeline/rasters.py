@@ -180,7 +180,7 @@ def _world_file(path: str) -> Path | None:
     """Such as `a.tfw` or `a.tifw` for `a.tif`, and `a.j2w` for `a.jp2`."""
     stem, suffix = os.path.splitext(path)
     short = f"{suffix[:2]}{suffix[-1:]}w"
-    return _first_file(stem + short.lower(), stem + short.upper(), path + "w")
+    return _first_file(stem + short.lower(), stem + short.upper(), path + "w", stem + ".wld")
 
 
 def _mask_file(path: str) -> Path | None:

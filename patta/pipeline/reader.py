@@ -284,6 +284,7 @@ class Reader:
     second: str | None
     after: str | None  # The second date: a file, or a folder in which they have the first's names.
     bgr: bool
+    keeps_form: bool = False  # Whether a picture's result is written in the form of its file.
 
     def __post_init__(self) -> None:
         if self.after is None:
@@ -347,7 +348,11 @@ class Reader:
                     "One date is a GeoTIFF or has many bands, so both must be TIFF files."
                 )
             files.append(SceneFile.open(str(source), bands, header.is_picture))
-        return Scene(files, self.max_pixels)
+        scene = Scene(files, self.max_pixels)
+        is_picture = all(header and header.is_picture for header in headers)
+        if is_picture and self.keeps_form and math.prod(scene.size) <= self.max_pixels:
+            return None
+        return scene
 
     def pictures(self, sample: Sample) -> Pixels:
         sources = self.dates(sample)

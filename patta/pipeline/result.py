@@ -152,7 +152,7 @@ class SceneResult(Result):
     def __repr__(self) -> str:
         return f"SceneResult(path={self.path!r})"
 
-    def require_room(self) -> None:
+    def _require_room(self) -> None:
         self.scene.require_room("Save the result, and look at that in a GIS.")
 
     def run_if_small(self) -> None:
@@ -164,7 +164,7 @@ class SceneResult(Result):
     @property
     def image(self) -> np.ndarray:
         if self._read_image is None:
-            self.require_room()
+            self._require_room()
             self._read_image = self.scene.read(self.scene.whole).dates[0]
         return self._read_image
 
@@ -178,7 +178,7 @@ class SceneResult(Result):
         if self._held is not None and self._held_maps.issuperset(maps):
             return self._held
         if self.task.gives_maps:
-            self.require_room()
+            self._require_room()
             wanted = {*_LIGHT_MAPS, *self._held_maps, *maps}
             self._held = _joined(self._strips(advance), wanted, self.scene.size)
         else:

@@ -47,8 +47,8 @@ class Runner:
         While the model runs on one batch, threads finish the last one and read the next.
         """
 
-        def decode_and_finish(loaded: LoadedImage, outcome: Outcome, row: int) -> Made:
-            decoded = self.task.decode(outcome, row, loaded.route)
+        def decode_and_finish(loaded: LoadedImage, outcome: Outcome, index: int) -> Made:
+            decoded = self.task.decode(outcome, index, loaded.route)
             return finish(loaded.sample, self._whole_result(loaded, decoded))
 
         def collect(sample: Sample, made: Callable[[], Made]) -> list[Made]:
@@ -67,8 +67,8 @@ class Runner:
                 for sample, future in pending:
                     yield from collect(sample, future.result)
                 pending = [
-                    (loaded.sample, pool.submit(decode_and_finish, loaded, outcome, row))
-                    for loaded, outcome, row in predicted
+                    (loaded.sample, pool.submit(decode_and_finish, loaded, outcome, index))
+                    for loaded, outcome, index in predicted
                 ]
                 if is_windowed:  # Finishing such a result runs the model, so it takes no thread.
                     for loaded in batch:
@@ -80,7 +80,7 @@ class Runner:
     def _predict_or_split(
         self, batch: list[LoadedImage], reporter: Reporter
     ) -> list[tuple[LoadedImage, Outcome, int]]:
-        """Each image with its batch's outcome and its row there.
+        """Each image with its batch's outcome and its index there.
 
         A batch that fails is tried image by image, so that only those at fault are left out.
         """
@@ -91,7 +91,7 @@ class Runner:
                 return [x for loaded in batch for x in self._predict_or_split([loaded], reporter)]
             reporter.failed(batch[0].sample, error)
             return []
-        return [(loaded, outcome, row) for row, loaded in enumerate(batch)]
+        return [(loaded, outcome, index) for index, loaded in enumerate(batch)]
 
     def _predict(self, batch: Sequence[LoadedImage], plan: Plan, measured: bool) -> Outcome:
         image, extras = self.loader.arguments(batch)
@@ -105,8 +105,7 @@ class Runner:
             advance(1)
             yield decoded
 
-        # Only the tasks that can be tiled have results that lie on the map.
-        if loaded.scene and "tile" in self.task.own_options:
+        if loaded.scene and self.task.keeps_place:
             return SceneResult(self.task, loaded, as_one_strip)
         return Result(self.task, loaded, decoded)
 

@@ -69,6 +69,7 @@ class _FileTiles(TileSource):
 
     def cut(self, call: Call, window: Window) -> Call:
         inputs = self.loader.preprocess(self.sample, self._pixels(window)).input
+        assert inputs is not None
         inputs = rearrange.window(inputs, (0, 0), window.size)  # A tile may pass the scene's edge.
         tile = call.of_views([Shown(inputs[:1], View((window,)).predict(call.size))])
         return tile.with_extras(

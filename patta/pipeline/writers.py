@@ -27,13 +27,18 @@ Files = dict[str, bytes]  # The content of each file, by its path.
 
 
 class Writer(NamedTuple):
+    """Makes the files of one subfolder.
+
+    `encode` gets a whole result. So unless a writer names a `scene_map`, a scene's maps must fit
+    in memory.
+    """
+
     folder: str
     encode: Callable[[Result, str], Files]  # From a result and its stem, with paths in `folder`.
     scene_map: str | None = None  # The map that a scene gives here as a GeoTIFF instead.
 
 
 def writers_for(task: Task, overlay: bool) -> list[Writer]:
-    """The first is that of the result's value, if that is written to files."""
     writers = [_VALUE_WRITERS[task.name]] if task.name in _VALUE_WRITERS else []
     if task.options.uncertainty and task.gives_maps:
         writers.append(Writer("uncertainty", _uncertainty, "entropy"))
@@ -54,14 +59,14 @@ def _restored(result: Result, stem: str) -> Files:
     """In the form of the input: its depth, grey or colour, alpha and profile."""
     options = result.task.options
     form = images.form_of(cast(str, result.path), options.max_pixels)
-    pixels = cast(PictureTask, result.task).pixels(result.value)
+    pixels = cast(PictureTask, result.task).pixels(result.value, result.image)
     if options.max_value is not None:
         pixels = pixels * (options.max_value / (2**form.bits - 1))
     return {f"{stem}.png": images.encode_like(pixels, form)}
 
 
 def _matte(result: Result, stem: str) -> Files:
-    alpha = cast(PictureTask, result.task).pixels(result.value)
+    alpha = cast(PictureTask, result.task).pixels(result.value, result.image)
     return {f"{stem}.png": images.encode(alpha.clip(0, 255).round().astype("uint8"), ".png")}
 
 
@@ -120,6 +125,7 @@ def write(
     if not isinstance(result, SceneResult):
         advance(1)
     elif _needs_whole(result, writers):
+        _require_room(result)
         result.decoded(rasters, advance)
     files = _encoded(result, sample.stem, writers)
     paths = [*files, *rasters.values()]
@@ -129,11 +135,13 @@ def write(
             draft.write_bytes(content)
     if rasters:
         targets = {name: journal.folder / path for name, path in rasters.items()}
-        planes = cast(SceneResult, result).write_maps(targets, advance, journal.state)
-        value_paths = [rasters["value"]] * planes
-    else:
-        value_paths = [x for x in files if x.startswith(f"{writers[0].folder}/")]
-    return paths, _table_rows(result, value_paths)
+        plane_count = cast(SceneResult, result).write_maps(targets, advance, journal.state)
+    if not result.task.gives_maps or result.task.options.rle:
+        return paths, result.rows()
+    if rasters:  # One GeoTIFF holds the masks of all independent classes.
+        return paths, _rows_naming(result.task, [rasters["value"]] * plane_count)
+    value_folder = _VALUE_WRITERS[result.task.name].folder
+    return paths, _rows_naming(result.task, [x for x in files if x.startswith(f"{value_folder}/")])
 
 
 def try_out(result: Result, sample: Sample, writers: Sequence[Writer]) -> None:
@@ -142,8 +150,8 @@ def try_out(result: Result, sample: Sample, writers: Sequence[Writer]) -> None:
         _encoded(result, sample.stem, writers)
         result.rows()
         return
-    if result.task.gives_maps and _needs_whole(result, writers):
-        result.require_room()
+    if _needs_whole(result, writers):
+        _require_room(result)
     next(result.strips(()))
 
 
@@ -158,6 +166,11 @@ def _needs_whole(result: SceneResult, writers: Sequence[Writer]) -> bool:
     return result.task.options.rle or not all(writer.scene_map for writer in writers)
 
 
+def _require_room(result: SceneResult) -> None:
+    if result.task.gives_maps:
+        result.scene.require_room("Overlays and runs need the whole result, so leave those out.")
+
+
 def _encoded(result: Result, stem: str, writers: Sequence[Writer]) -> Files:
     files: Files = {}
     for writer in writers:
@@ -168,11 +181,8 @@ def _encoded(result: Result, stem: str, writers: Sequence[Writer]) -> Files:
     return files
 
 
-def _table_rows(result: Result, value_paths: Sequence[str]) -> list[Row]:
-    """A map's rows name its files: one for each independent class, or else one in all."""
-    task = result.task
-    if not task.gives_maps or task.options.rle:
-        return result.rows()
+def _rows_naming(task: Task, value_paths: Sequence[str]) -> list[Row]:
+    """A map's rows name its files. `value_paths` has one for each independent class."""
     if task.name != "segment":
         return [{"result": value_paths[0]}]
     if len(value_paths) == 1:

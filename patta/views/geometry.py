@@ -15,6 +15,7 @@ from ..arrays.sizes import Side, Size
 from ..functional.keypoints import roll_coordinate
 from ..functional.rearrange import crop_start, orient, roll, window
 from ..functional.resample import resize, scaled_size, warp
+from ..support.checks import OptionError
 from .steps import Frames, Points, Step
 
 AXES = (-3, -2, -1)
@@ -68,7 +69,7 @@ class Orient(Step):
 
     def output_size(self, size: Size) -> Size:
         if self.moves_depth and len(size) < 3:
-            raise ValueError("Flipping or turning the depth axis needs volumes, [B, C, D, H, W].")
+            raise OptionError("Flipping or turning the depth axis needs volumes, [B, C, D, H, W].")
         return tuple(size[axis] for axis in self.order[-len(size) :])
 
     def input_size(self, size: Size) -> Size:

@@ -220,6 +220,7 @@ NO_SECOND_WAY = [
     never("a live model is never resumed", law="resuming_each_option", model=LIVE),
     never("objects are fused outside a graph", law="export", task=OBJECTS),
     never("tiles are cut outside a graph", law="export", tile=GIVEN),
+    never("a graph keeps the size that it was saved for", law="export", any_size=True),
     never("a graph runs all its views", law="export", early_exit=True),
     never("a function is not saved", law="export", model="function"),
     never("a graph has one input", law="export", ensemble="two configs"),

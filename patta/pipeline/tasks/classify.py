@@ -19,16 +19,16 @@ class Classify(Task[Label]):
     name, kind_type = "classify", Label
     own_options: ClassVar[tuple[str, ...]] = (*CLASS_OPTIONS, "early_exit", "crop", "top_k")
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
-        scores = _flat(restored(outcome, outcome.value, row, route))
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
+        scores = _flat(restored(outcome, outcome.value, index, route))
         if arrays.is_float(scores):
             # Thresholds have their meaning on the scale of one view, which a sum leaves.
-            chosen = self._choose(_flat(outcome.mean[row]), outcome)
+            chosen = self._choose(_flat(outcome.mean[index]), outcome)
             decoded = Decoded(chosen, scores, full_score=float(np.max(outcome.total)))
         else:
             self._refuse_top_k("gives a class id and no scores")
             decoded = Decoded(scores.reshape(()))
-        return with_uncertainty(decoded, outcome, row, lambda x: x[0])
+        return with_uncertainty(decoded, outcome, index, lambda x: x[0])
 
     def _choose(self, scores: np.ndarray, outcome: Outcome) -> np.ndarray:
         """The class id or, of independent classes, the ids of all that are found."""
@@ -81,9 +81,9 @@ class Score(Classify):
 
     name, own_options = "score", ("activation", "crop", "uncertainty", "save_scores")
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
-        scores = _flat(restored(outcome, outcome.value, row, route))
-        return with_uncertainty(Decoded(scores, scores), outcome, row, lambda x: x[0])
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
+        scores = _flat(restored(outcome, outcome.value, index, route))
+        return with_uncertainty(Decoded(scores, scores), outcome, index, lambda x: x[0])
 
     def ranking(self, decoded: Decoded) -> list[tuple[int, float | None]]:
         return list(enumerate(map(rounded, decoded.value)))

@@ -18,16 +18,18 @@ from .task import Decoded, Row, Task, magnified, restored, rounded
 
 MapKind = TypeVar("MapKind", bound=Map)
 
-# Models overshoot a little, but more pixels than this far outside the range show a wrong range.
-_MAX_STRAY_SHARE = 0.01
+# Models overshoot a little. More than this share of pixels, so many levels outside 0..255, shows
+# that the output has another range.
+_STRAY_SHARE, _STRAY_LEVELS = 0.01, 64
+_BLACK_LEVEL, _LIT_LEVEL = 2, 32  # So does a black output for an input that is lit.
 
 
 class MapTask(Task[MapKind]):
     own_options: ClassVar[tuple[str, ...]] = ("tile",)
-    gives_maps = True
+    gives_maps = keeps_place = True
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
-        (planes,) = restored(outcome, outcome.value, row, route)
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
+        (planes,) = restored(outcome, outcome.value, index, route)
         return Decoded(planes[0] if len(planes) == 1 else planes)
 
     def rows(self, decoded: Decoded) -> list[Row]:
@@ -46,8 +48,8 @@ class PictureTask(MapTask[Image]):
 
     kind_type, own_options = Image, ("tile", "value_range")
 
-    def pixels(self, value: np.ndarray) -> np.ndarray:
-        """`[H, W, C]` floats, with 0 for black and 255 for white. They are not clipped."""
+    def pixels(self, value: np.ndarray, image: np.ndarray) -> np.ndarray:
+        """The result for an image as `[H, W, C]` floats, unclipped, in which white is 255."""
         planes = np.moveaxis(value.reshape(-1, *value.shape[-2:]), 0, -1)
         if planes.shape[2] not in MODES or not self.kind.value_range:
             raise OptionError(
@@ -56,9 +58,7 @@ class PictureTask(MapTask[Image]):
             )
         black, white = self.kind.value_range
         pixels = (planes - black) * (255 / (white - black))
-        # With max_value, the input itself may be many times as bright as white.
-        is_stray = (pixels < -255) | (pixels > 2 * 255)
-        if self.options.max_value is None and is_stray.mean() > _MAX_STRAY_SHARE:
+        if self.options.value_range is None and self._has_other_range(pixels, image):
             raise OptionError(
                 f"The model's output runs from {value.min():.4g} to {value.max():.4g}, but black "
                 f"and white are taken to be {black:g} and {white:g}. Give them as "
@@ -66,14 +66,22 @@ class PictureTask(MapTask[Image]):
             )
         return pixels
 
+    def _has_other_range(self, pixels: np.ndarray, image: np.ndarray) -> bool:
+        # With max_value, the input itself may be darker than black or brighter than white.
+        low, high = (
+            min(float(image.min()), 0) - _STRAY_LEVELS,
+            max(float(image.max()), 255) + _STRAY_LEVELS,
+        )
+        return bool(np.mean((pixels < low) | (pixels > high)) > _STRAY_SHARE)
+
 
 class Matte(PictureTask):
     """One channel, whose `value_range` is 0 to 1 unless given."""
 
     name = "matte"
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
-        decoded = super().decode(outcome, row, route)
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
+        decoded = super().decode(outcome, index, route)
         if decoded.value.ndim > 2:
             raise OptionError(
                 f"A matte has 1 channel, but the model gives {len(decoded.value)}. Set "
@@ -97,11 +105,15 @@ class Restore(PictureTask):
         ends = np.array([0, 255]) * normalize.scale
         return {"value_range": ((ends - normalize.mean[0]) / normalize.std[0]).round(6).tolist()}
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
-        planes = super().decode(outcome, row, route).value
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
+        planes = super().decode(outcome, index, route).value
         if self.bgr and planes.ndim == 3 and len(planes) > 2:
             planes = planes[[2, 1, 0, *range(3, len(planes))]]
         return Decoded(planes)
+
+    def _has_other_range(self, pixels: np.ndarray, image: np.ndarray) -> bool:
+        went_black = np.abs(pixels).max() < _BLACK_LEVEL and image.mean() > _LIT_LEVEL
+        return bool(went_black) or super()._has_other_range(pixels, image)
 
 
 class Depth(MapTask[Image]):

@@ -23,6 +23,7 @@ class Detect(Task[Detections]):
         "tile", "iou_threshold", "score_floor", "min_score", "coco",
     )  # fmt: skip
     extra_inputs = EXTRA_INPUTS
+    keeps_place = True
     corner_columns: ClassVar[Sequence[str]] = ("x1", "y1", "x2", "y2")
 
     @classmethod
@@ -35,8 +36,8 @@ class Detect(Task[Detections]):
                 f"{option('output_index')} to 0 for those alone."
             )
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
-        (boxes,) = restored(outcome, outcome.value, row, route)
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
+        (boxes,) = restored(outcome, outcome.value, index, route)
         boxes = boxes[boxes[:, 1] >= self.options.min_score]
         return Decoded(boxes, boxes[:, 1])
 
@@ -58,10 +59,11 @@ class DetectRotated(Detect):
 class DetectInstances(Detect):
     """An object's mask is always in its row, as runs."""
 
-    name, kind_type, own_options = "instances", Instances, (*Detect.own_options, "rle")
+    name, kind_type = "instances", Instances
+    own_options = (*Detect.own_options, "rle")
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
-        (found,) = restored(outcome, outcome.value, row, route)
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
+        (found,) = restored(outcome, outcome.value, index, route)
         objects = found.select(found.boxes[:, 1] >= self.options.min_score)
         return Decoded(objects.boxes, objects.boxes[:, 1], objects=objects)
 

@@ -32,17 +32,18 @@ class PointTask(Task[PointKind]):
 
 
 class Locate(PointTask[Keypoints]):
-    name, kind_type, own_options = "keypoints", Keypoints, ("scaled", "uncertainty", "coco")
+    name, kind_type = "keypoints", Keypoints
+    own_options = ("scaled", "uncertainty", "coco")
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
-        points = _by_point(restored(outcome, outcome.value, row, route))
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
+        points = _by_point(restored(outcome, outcome.value, index, route))
         image_size, input_size = route.trail[0], route.trail[-1]
         # The image's pixels for a step of 1 in the model's x and y.
         pixels_per_step = ((input_size if self.kind.scaled else 1) / scale_of(route))[::-1]
         xy = points[:, :2] * (image_size[::-1] if self.kind.scaled else 1)
         decoded = Decoded(xy, points[:, 2] if points.shape[1] > 2 else None)
         return with_uncertainty(
-            decoded, outcome, row, lambda std: _by_point(std)[:, :2] * pixels_per_step
+            decoded, outcome, index, lambda std: _by_point(std)[:, :2] * pixels_per_step
         )
 
 
@@ -51,11 +52,12 @@ def _by_point(x: np.ndarray) -> np.ndarray:
 
 
 class Pose(PointTask[Heatmap]):
-    name, kind_type, own_options = "pose", Heatmap, ("activation", "coco")
+    name, kind_type = "pose", Heatmap
+    own_options = ("activation", "coco")
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
         """The peaks are found before the way back, which would blur them."""
-        heatmaps = outcome.value[row]
+        heatmaps = outcome.value[index]
         require_numbers(heatmaps, finite=True)
         cells = np.array(list(map(peak_of, heatmaps))) + (0 if self.kind.shift else 0.5)
         in_input = cells * route.trail[-1] / heatmaps.shape[1:]

@@ -16,14 +16,14 @@ from .task import CLASS_OPTIONS, Decoded, Row, Task, classes_of, restored, with_
 class Segment(Task[Mask]):
     name, kind_type = "segment", Mask
     own_options = (*CLASS_OPTIONS, "tile", "rle")
-    gives_maps = True
+    gives_maps = keeps_place = True
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
-        x = restored(outcome, outcome.value, row, route)
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
+        x = restored(outcome, outcome.value, index, route)
         if arrays.is_float(x):
             # Thresholds have their meaning on the scale of one view, which a sum leaves.
             mean = outcome.mean
-            per_view = x if mean is outcome.value else restored(outcome, mean, row, route)
+            per_view = x if mean is outcome.value else restored(outcome, mean, index, route)
             ids = classes_of(outcome).decide_checked(
                 per_view, "uint8" if len(x[0]) <= 256 else "int32"
             )
@@ -33,7 +33,7 @@ class Segment(Task[Mask]):
         else:
             raise ValueError("A model that returns integers must give one map of ids in 0..65535.")
         return with_uncertainty(
-            decoded, outcome, row, lambda measure: _planes(outcome.bound.restore(measure, route))
+            decoded, outcome, index, lambda measure: _planes(outcome.bound.restore(measure, route))
         )
 
     def rows(self, decoded: Decoded) -> list[Row]:

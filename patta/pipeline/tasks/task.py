@@ -58,6 +58,7 @@ class Task(Generic[TaskKind]):
     own_options: ClassVar[tuple[str, ...]] = ()  # The keywords that it takes and some tasks do not.
     extra_inputs: ClassVar[tuple[str, ...]] = ()  # That its models may take beside the image.
     gives_maps: ClassVar[bool] = False  # Whether its results have a value for each pixel.
+    keeps_place: ClassVar[bool] = False  # Whether a scene's result is saved with its place.
     has_classes: ClassVar[bool] = True  # Whether a COCO file's categories are matched to them.
     needs_flip_pairs: ClassVar[bool] = False  # Whether a mirrored view is wrong without them.
 
@@ -76,8 +77,8 @@ class Task(Generic[TaskKind]):
         """Options of its kind, for a pipeline that is given no `value_range`."""
         return {}
 
-    def decode(self, outcome: Outcome, row: int, route: Route) -> Decoded:
-        """One row of a batch's outcome, taken back along that image's preprocessing."""
+    def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
+        """The outcome of a batch's image, taken back along that image's preprocessing."""
         raise NotImplementedError
 
     def rows(self, decoded: Decoded) -> list[Row]:
@@ -96,10 +97,10 @@ class Task(Generic[TaskKind]):
         return {"class": class_id, "name": None if class_id is None else names[class_id]}
 
 
-def restored(outcome: Outcome, x: np.ndarray, row: int, route: Route) -> np.ndarray:
-    """One row of an outcome's array in the image's own pixels, as a batch of one."""
-    require_numbers(x[row : row + 1], finite=True)
-    return outcome.bound.restore(x[row : row + 1], route)
+def restored(outcome: Outcome, x: np.ndarray, index: int, route: Route) -> np.ndarray:
+    """One image's part of an outcome's array, in its own pixels and as a batch of one."""
+    require_numbers(x[index : index + 1], finite=True)
+    return outcome.bound.restore(x[index : index + 1], route)
 
 
 def classes_of(outcome: Outcome) -> Classes:
@@ -109,12 +110,12 @@ def classes_of(outcome: Outcome) -> Classes:
 
 
 def with_uncertainty(
-    decoded: Decoded, outcome: Outcome, row: int, restore: Callable[[np.ndarray], np.ndarray]
+    decoded: Decoded, outcome: Outcome, index: int, restore: Callable[[np.ndarray], np.ndarray]
 ) -> Decoded:
     """With what the outcome measured of the views. `restore` takes a batch of one to an image's."""
     measures = {name: x for name, x in outcome.layers.items() if name != "value"}
-    views_used = None if outcome.views_used is None else int(outcome.views_used[row])
-    own = {name: restore(x[row : row + 1]) for name, x in measures.items()}
+    views_used = None if outcome.views_used is None else int(outcome.views_used[index])
+    own = {name: restore(x[index : index + 1]) for name, x in measures.items()}
     return replace(decoded.with_maps(own), views_used=views_used)
 
 
