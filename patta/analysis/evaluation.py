@@ -22,7 +22,7 @@ from .data import DataOrFiles, Groups, open_data, read_batches
 from .measurements import Effort, Measurements, most_changed
 from .metrics.counts import Counts
 from .metrics.scorer import MetricLike, Scoring
-from .passes import BatchPass, PassOutput, ViewSet, replay_early_exit, result_of, run_batches
+from .passes import BatchRun, PassOutput, ViewSet, replay_early_exit, result_of, run_batches
 from .report import Report
 from .report.findings import Case
 
@@ -110,7 +110,7 @@ def measure(
     return found
 
 
-def _measure_batch(found: Measurements, run: BatchPass) -> None:
+def _measure_batch(found: Measurements, run: BatchRun) -> None:
     """Score the plain model, each view, each member of an ensemble, and the whole."""
     found.scorer = run.scorer
     before = run.scorer.record(run.plain, run.truth)
@@ -127,7 +127,7 @@ def _measure_batch(found: Measurements, run: BatchPass) -> None:
     found.effort = found.effort.plus(effort)
 
 
-def _outputs_by_view(run: BatchPass) -> Iterator[list[PassOutput]]:
+def _outputs_by_view(run: BatchRun) -> Iterator[list[PassOutput]]:
     """Only a single model's views share calls, so that one view's outputs are held at a time."""
     yield run.plain_outputs
     others = run.views.view_passes[1:]
@@ -137,7 +137,7 @@ def _outputs_by_view(run: BatchPass) -> Iterator[list[PassOutput]]:
         yield from ([output] for output in run.outputs([pass_ for [pass_] in others]))
 
 
-def _score_views(found: Measurements, run: BatchPass) -> tuple[Merging, dict[Pass, np.ndarray]]:
+def _score_views(found: Measurements, run: BatchRun) -> tuple[Merging, dict[Pass, np.ndarray]]:
     """Score each view and member alone. Gives their merge, and what early exit needs."""
     views, scorer = run.views, run.scorer.for_score_only()
     merge, kept = run.bound.merger(), {}
@@ -164,7 +164,7 @@ def _score_views(found: Measurements, run: BatchPass) -> tuple[Merging, dict[Pas
 
 
 def _wrapper_result(
-    run: BatchPass, merge: Merging, outputs: dict[Pass, np.ndarray]
+    run: BatchRun, merge: Merging, outputs: dict[Pass, np.ndarray]
 ) -> tuple[Value, Effort]:
     """What the wrapper would return, and what that would take."""
     plan, count = run.views.plan, run.batch.call.batch
@@ -176,8 +176,8 @@ def _wrapper_result(
     require_numbers(result)
     costs = {pass_: run.cost(pass_) for pass_ in plan.passes}
     effort = Effort(
-        plain_passes=count * sum(map(run.passes, run.views.plain)),
-        passes=count * sum(map(run.passes, plan.passes)),
+        plain_passes=count * sum(map(run.model_calls, run.views.plain)),
+        passes=count * sum(map(run.model_calls, plan.passes)),
         cost=count * sum(costs.values()),
         timed_images=count,
         plain_seconds=run.plain_seconds,
@@ -193,12 +193,12 @@ def _wrapper_result(
 
 
 def _keep_cases(
-    found: Measurements, run: BatchPass, result: Value, before: Counts, after: Counts
+    found: Measurements, run: BatchRun, result: Value, before: Counts, after: Counts
 ) -> None:
     """Make thumbnails of those images that are among the most changed so far."""
     count, start = run.batch.call.batch, run.batch.start
     names = run.batch.names or [f"image {start + index}" for index in range(count)]
-    for reading, scorer in enumerate(run.scorer.readings(found.pixels)):
+    for reading, scorer in enumerate(run.scorer.interpretations(found.pixels)):
         old, new = (scorer.image_scores(scorer.resolve(rows), count) for rows in (before, after))
         cases = list(map(Case, names, old.tolist(), new.tolist()))
         found.cases[reading] = most_changed(found.cases.get(reading, []) + cases)

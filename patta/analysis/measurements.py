@@ -67,7 +67,7 @@ class Measurements:
         self.images, self.batches, self.effort, self.pixels = 0, 0, Effort(), Counter[str]()
         self.names: list[str] = []
         self.groups: list[str] = []
-        self.cases: dict[int, list[Case]] = {}  # For each of the scorer's readings.
+        self.cases: dict[int, list[Case]] = {}  # For each of the scorer's interpretations.
         self._before, self._after, self._qualities = _RowBuffer(), _RowBuffer(), _RowBuffer()
         self._alone: dict[tuple[str, int], _RowBuffer] = defaultdict(_RowBuffer)
 
@@ -126,7 +126,7 @@ class Measurements:
 
     def report(self) -> Report:
         images, effort, order = self.images, self.effort, self._order()
-        *other_readings, scorer = self.scorer.readings(self.pixels, complete=True)
+        *others, scorer = self.scorer.interpretations(self.pixels, complete=True)
         positions = np.argsort(order)
         groups = np.arange(images)
         if self.groups:
@@ -179,7 +179,7 @@ class Measurements:
                 for i, weight in members
             ],
             sensitivity=sensitivity.analyse(scorer, before, self._qualities.rows()[order], groups),
-            cases=list(self.cases[len(other_readings)]),
+            cases=list(self.cases[len(others)]),
         )
 
 

@@ -113,19 +113,19 @@ def run_batches(
     views: ViewSet,
     batches: Iterable[DataBatch],
     scoring: Scoring,
-    consume: Callable[[BatchPass], None],
+    consume: Callable[[BatchRun], None],
 ) -> None:
     """Run each batch's baseline, and let `consume` run the other views on the same engine."""
     scorer: Scorer | Scoring = scoring  # The first output shows which scorer suits the options.
     for batch in batches:
         with views.plan.running(batch.call) as engine:
-            run = BatchPass(views, engine, batch, scorer)
+            run = BatchRun(views, engine, batch, scorer)
             scorer = run.scorer
             consume(run)
             del run  # Its outputs must be gone before the next batch's are made.
 
 
-class BatchPass:
+class BatchRun:
     """One batch on its way through the engine. The baseline runs at once, and is timed apart."""
 
     def __init__(
@@ -153,7 +153,7 @@ class BatchPass:
     def outputs(
         self, view_passes: Sequence[Pass], on_error: Callable[[Exception], None] | None = None
     ) -> Iterator[PassOutput]:
-        """Each look's undone output. If the model fails, `on_error` is told and the run ends."""
+        """Each pass's undone output. If the model fails, `on_error` is told and the run ends."""
         stream = self.engine.run(view_passes)
         for _ in view_passes:
             try:
@@ -183,7 +183,7 @@ class BatchPass:
         plain = self.views.plain[0]._replace(member=pass_.member)
         return math.prod(self.size_shown(pass_)) / math.prod(self.size_shown(plain))
 
-    def passes(self, pass_: Pass) -> int:
+    def model_calls(self, pass_: Pass) -> int:
         """How often the member runs for one image: once, or once for each tile."""
         model, size, tiles = self.engine.members[pass_.member], self.batch.call.size, 1
         if isinstance(self.engine, TileLoop):  # The engine cuts these tiles before it shows a view.

@@ -20,7 +20,7 @@ from ..kinds.kind import Bound, Value
 from ..views.routes import Undone
 from .metrics.counts import IMAGE, Counts, images_of
 from .metrics.scorer import GroundTruth, Scorer
-from .passes import BatchPass, PassOutput, ViewSet, merge_outputs
+from .passes import BatchRun, PassOutput, ViewSet, merge_outputs
 
 IN_MEMORY = 256 * 2**20  # Bytes of outputs, beyond which the rest go to disk.
 JOINED_VALUES = 2**18  # Batches of class scores are read together until a view has so many.
@@ -57,12 +57,12 @@ class Recording:
         """How often a member runs for a view of one image, in the mean."""
         return round(float(self._passes[view]) / self.images, 9)
 
-    def add(self, run: BatchPass) -> None:
+    def add(self, run: BatchRun) -> None:
         images, members = run.batch.call.batch, len(self.views.members)
         self.scorer = run.scorer.for_score_only()
         self.scorer.record(run.plain, run.truth)  # Bad targets fail now, not after the last batch.
         self.pixels.update(self.scorer.count_pixels(run.plain, run.truth))
-        self.scorer.readings(self.pixels)
+        self.scorer.interpretations(self.pixels)  # It raises as soon as 255 is ambiguous.
         sample, truth = self.scorer.sampler(run.plain, run.truth)
         self._cache.add((truth.targets, truth.size))
         count, costs = 0, np.zeros((len(self._costs), images))
@@ -70,7 +70,7 @@ class Recording:
             view = self.views.indices[pass_.view]
             self._cache.add(((view, pass_.member), sample(output)))
             costs[view] += run.cost(pass_) / members
-            self._passes[view] += images * run.passes(pass_) / members
+            self._passes[view] += images * run.model_calls(pass_) / members
             count += 1
         bound = copy.copy(run.bound)
         bound.context = bound.context._replace(call=None)  # That holds the images.
@@ -79,7 +79,7 @@ class Recording:
         self.images += images
         self.groups += run.batch.groups
 
-    def _other_outputs(self, run: BatchPass) -> Iterator[PassOutput]:
+    def _other_outputs(self, run: BatchRun) -> Iterator[PassOutput]:
         """A view is left out if the model fails on it, and it has another size than the plain."""
         by_size: dict[Size, list[Pass]] = {}
         for view, view_passes in enumerate(self.views.view_passes[1:], 1):
@@ -100,15 +100,15 @@ class Recording:
             targets, size = next(items)
             outputs = dict(itertools.islice(items, count))
             if values >= JOINED_VALUES:
-                yield _joined(held)
+                yield _concatenated(held)
                 held, values = [], 0
             plain = next(iter(outputs.values())).value
             values += plain.size if self.scorer.joins_batches else math.inf
             held.append(RecordedBatch(outputs, GroundTruth(targets, bound, size), costs, start))
-        yield _joined(held)
+        yield _concatenated(held)
 
 
-def _joined(batches: list[RecordedBatch]) -> RecordedBatch:
+def _concatenated(batches: list[RecordedBatch]) -> RecordedBatch:
     if len(batches) == 1:
         return batches[0]
     first, last = batches[0], batches[-1]
@@ -179,7 +179,7 @@ class Search:
         self.costs = recording.costs()
         self.plain = Mix((0,), tuple(self.views.members))
         self._view_passes: dict[Mix, dict[Pass, int]] = {}
-        self.scorer = recording.scorer.readings(recording.pixels, complete=True)[-1]
+        self.scorer = recording.scorer.interpretations(recording.pixels, complete=True)[-1]
         self.smooth_scorer = self.scorer.smoothed(
             lambda: ((self.merged(self.plain, batch), batch.truth) for batch in recording)
         )
@@ -260,7 +260,9 @@ class Search:
         def merit(mix: Mix, subset: int) -> tuple[float, float]:
             return scores[mix.reduced()][subset], -self.cost(mix)
 
-        for step in range(2 * self.max_views + len(self.plain.members) - 1):
+        # Enough steps to add each view and weigh it again, and to drop all members but one.
+        step_count = 2 * self.max_views + len(self.plain.members) - 1
+        for step in range(step_count):
             new = {mix.reduced() for mixes in reached.values() for mix in mixes} - scores.keys()
             scores |= self._scores(sorted(new), subsets)
             for subset, mixes in reached.items():

@@ -74,7 +74,7 @@ class BoundDetections(Bound[ObjectKind]):
         for given, factor in zip(found, paddledetection.factors(answer.call, len(found))):
             rows = arrays.to_numpy(bare(given)).astype("float64")
             rows = rows if rows.size else np.zeros((0, 2 + len(self.columns)))
-            images.append(rows[self.counts(rows)] * [1, 1, *np.resize(factor, len(self.columns))])
+            images.append(rows[self.is_kept(rows)] * [1, 1, *np.resize(factor, len(self.columns))])
         return images
 
     def for_each_image(self, found: Sequence[Item], answer: Answer) -> Sequence[Item]:
@@ -85,13 +85,14 @@ class BoundDetections(Bound[ObjectKind]):
             )
         return found
 
-    def counts(self, rows: np.ndarray) -> np.ndarray:
+    def is_kept(self, rows: np.ndarray) -> np.ndarray:
         """Which of a model's rows are objects, and sure enough."""
         name, form = type(self.kind).__name__, f"rows of (label, score, {', '.join(self.columns)})"
         if rows.ndim != 2 or rows.shape[1] != 2 + len(self.columns):
             raise ValueError(f"{name} must be {form}, not {list(rows.shape)}.")
         real = paddledetection.is_detection(rows)
-        bad = ~np.isfinite(rows).all(1) | (rows[:, 0] % 1 != 0) | (np.abs(rows[:, 1] - 0.5) > 0.5)
+        labels, scores = rows[:, 0], rows[:, 1]
+        bad = ~np.isfinite(rows).all(1) | (labels % 1 != 0) | (scores < 0) | (scores > 1)
         if (real & bad).any():
             raise ValueError(
                 f"{name} must be finite {form}, with a whole label and a score in 0..1, but one "
@@ -171,6 +172,7 @@ def refuse_wrapping(view: View, name: str) -> None:
 
 def undo_boxes(images: Sequence[np.ndarray], route: Route) -> tuple[list[np.ndarray], np.ndarray]:
     """Each image's rows in its own frame, and the region of it that the view showed."""
+    # The view's frame travels as one more box, and comes back as that region.
     rows = np.concatenate([*images, [[0, 0, *frame_of(route.trail[-1])]]])
     rows[:, 2:] = fusion.clip(rows[:, 2:], rows[-1, 2:])
     # A box that ends before it starts is empty, and a flip must not make an object of it.

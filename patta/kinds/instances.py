@@ -110,7 +110,7 @@ class BoundInstances(BoundDetections[Instances]):
         images = []
         for given, factor in zip(found, paddledetection.factors(answer.call, len(found))):
             objects = _objects(given)
-            objects = objects.select(self.counts(objects.boxes))
+            objects = objects.select(self.is_kept(objects.boxes))
             boxes = objects.boxes * [1, 1, *factor, *factor]
             size = None if has_own_pixels else objects.size
             images.append(objects._moved(boxes, patches.scaling(*factor), size))

@@ -28,7 +28,9 @@ def _keeps_frame(route: Route) -> bool:
 
 
 def _unpadded(route: Route) -> Size:
-    return route.trail[-2 if route.view.has(Pad) and isinstance(route.view.steps[-1], Pad) else -1]
+    steps = route.view.steps
+    ends_in_padding = steps and isinstance(steps[-1], Pad)
+    return route.trail[-2] if ends_in_padding else route.trail[-1]
 
 
 class ImShape(PerSample):
@@ -53,7 +55,9 @@ class ScaleFactor(PerSample):
 
 def mark_inputs(call: Call, model: Model) -> Call:
     markers = {marker.title: marker for marker in (ImShape, ScaleFactor)}
-    names: dict[int | str, str] = dict(enumerate(model.extra_names() if 0 in call.extras else ()))
+    names: dict[int | str, str] = {}  # Of the arguments that came by position.
+    if 0 in call.extras:
+        names.update(enumerate(model.extra_names()))
     extras = dict(call.extras)
     for key, value in call.extras.items():
         if marker := markers.get(names.get(key, str(key))):
@@ -80,7 +84,9 @@ def by_image(answer: Answer) -> Sequence[Array]:
         return _split(bare(output["bbox"]), bare(output["bbox_num"]))
     if key in (None, 0) and _is_counted(output):
         return _split(bare(output[0]), bare(output[1]))
-    found = bare(output if key is None and not isinstance(output, Mapping) else select(output, key))
+    if key is not None or isinstance(output, Mapping):
+        output = select(output, key)
+    found = bare(output)
     return [found] if arrays.is_array(found) and found.ndim < 3 else found
 
 

@@ -24,6 +24,8 @@ _OUTWARD = np.array([-1, -1, 1, 1])
 # From `[2, pairs]` of rows and the box that both their views showed, how alike each pair is there.
 Agreement = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
+_STAND_IN_STRENGTH = 1e-6  # Too little to outvote the best box, wherever that has a say.
+
 
 class Finding(NamedTuple):
     rows: Array  # Or objects that hold rows, which their kind unpacks.
@@ -152,10 +154,12 @@ def fuse(
             fused[:, 1] /= np.maximum(found_by, _could_see(fused, weights, geometry))
         else:  # The others only fill in what the best one's view did not show.
             fused = rows[np.unique(leaders)]
-            strengths[kept] *= np.where(leaders == np.arange(len(rows)), 1, 1e-6)
+            strengths[kept] *= np.where(leaders == np.arange(len(rows)), 1, _STAND_IN_STRENGTH)
     order = np.argsort(-fused[:, 1], kind="stable")
     targets = np.full(len(kept), -1)
-    targets[kept] = np.argsort(order)[np.unique(leaders, return_inverse=True)[1]]
+    _, group_of_row = np.unique(leaders, return_inverse=True)
+    rank_of_group = np.argsort(order)
+    targets[kept] = rank_of_group[group_of_row]
     return Fused(fused[order].astype("float32"), targets, strengths)
 
 
@@ -209,7 +213,7 @@ def group(
     merits = overlaps**2 * strengths[pairs].prod(0)
     disputed, places = np.unique(pairs[:, np.argsort(-merits, kind="stable")], return_inverse=True)
     links = list(zip(*places.reshape(2, -1).tolist()))
-    leaders[disputed] = disputed[_joined(links, views[disputed], strengths[disputed], chains)]
+    leaders[disputed] = disputed[_leaders_of(links, views[disputed], strengths[disputed], chains)]
     return leaders
 
 
@@ -232,7 +236,7 @@ def _cliques(pairs: np.ndarray, strengths: np.ndarray) -> tuple[np.ndarray, np.n
     return leaders, is_clique[ends[0]]
 
 
-def _joined(
+def _leaders_of(
     links: list[tuple[int, int]], views: np.ndarray, strengths: np.ndarray, chains: bool
 ) -> np.ndarray:
     """Each object's leader, once the links have been followed in order."""

@@ -10,6 +10,8 @@ import numpy as np
 
 _FAINT = 0.05  # A probability below this is no part of an object.
 
+_HALF = np.float32(127.4)  # Just below half of 255, so that a tie goes to the object.
+
 
 class Patch(NamedTuple):
     """The part of an image's pixels that an object's mask reaches."""
@@ -91,7 +93,7 @@ def draw(sightings: Sequence[Sighting], size: Sequence[int]) -> Patch:
     for one in sightings:
         x1, y1, x2, y2 = (one.placed(one.shown).round() - [*start, *start]).clip(min=0).astype(int)
         levels = _resampled(one, start, extent) if one.pixels.size else np.zeros_like(lead)
-        lead[y1:y2, x1:x2] += (levels[y1:y2, x1:x2] - np.float32(127.4)) * np.float32(one.weight)
+        lead[y1:y2, x1:x2] += (levels[y1:y2, x1:x2] - _HALF) * np.float32(one.weight)
     return Patch(int(start[1]), int(start[0]), lead > 0)
 
 

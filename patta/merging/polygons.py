@@ -49,7 +49,7 @@ class Rotated(fusion.Geometry):
         found, counts = np.unique(groups, return_counts=True)
         for group in found[counts > 1]:
             pieces = groups == group
-            outline = _joined(shapes[pieces], self.regions[views[pieces]])
+            outline = _box_around(shapes[pieces], self.regions[views[pieces]])
             corners[pieces] = np.resize(shapely.get_coordinates(outline), 8)
         return corners
 
@@ -101,7 +101,7 @@ def _integral(outline: np.ndarray, start: np.ndarray | int, end: np.ndarray | in
     return (swept * np.maximum(end - start, 0)).sum(0)
 
 
-def _joined(pieces: np.ndarray, regions: np.ndarray) -> shapely.Polygon:
+def _box_around(pieces: np.ndarray, regions: np.ndarray) -> shapely.Polygon:
     """Larger pieces fit better, so each adds only what no larger one's view showed."""
     parts, shown = [], shapely.Polygon()
     for index in np.argsort(-shapely.area(pieces)):

@@ -106,7 +106,7 @@ class Folder:
         before = Manifest.of(self.path)
         self._require_outside(before.folders, samples)
         if journal.has_results and overwrite:
-            self._require_one_result(samples)
+            self._try_until_one_result(samples)
         elif journal.has_results:
             self._require_same_work(before.fingerprint, fingerprint)
         journal.begin(fingerprint, self._subfolders, afresh=overwrite)
@@ -137,7 +137,7 @@ class Folder:
                 f"changed since. Only a saved model with built-in views can resume. {remedy}"
             )
 
-    def _require_one_result(self, samples: Sequence[Sample]) -> None:
+    def _try_until_one_result(self, samples: Sequence[Sample]) -> None:
         """Old results are only deleted once an image has passed with the new options."""
 
         def try_out(sample: Sample, result: Result) -> None:

@@ -125,10 +125,15 @@ def _deep_colours(path: Location, image: Image.Image) -> np.ndarray:
     return np.dstack([np.asarray(ImageOps.exif_transpose(plane)) for plane in planes])
 
 
+def bgr_order(channels: int) -> list[int]:
+    """The channels' indices with red and blue swapped, if there are colours."""
+    return [2, 1, 0, *range(3, channels)] if channels > 2 else list(range(channels))
+
+
 def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
     """OpenCV puts blue first."""
     planes = np.atleast_3d(pixels)
-    return planes if planes.shape[2] == 1 else planes[..., [2, 1, 0, 3][: planes.shape[2]]]
+    return planes if planes.shape[2] == 1 else planes[..., bgr_order(planes.shape[2])]
 
 
 def _converted(image: Image.Image, channels: int) -> np.ndarray:

@@ -21,6 +21,7 @@ from ..support import checks
 from ..views.geometry import Rescale, fit
 from ..views.routes import Route
 from ..views.steps import Frames, Step
+from .images import bgr_order
 from .options import MAX_PIXELS, option
 
 Numbers = Union[float, Sequence[float]]
@@ -166,7 +167,7 @@ class Normalize(Step):
     def apply(self, image: np.ndarray) -> np.ndarray:
         channels = image.shape[1]
         if self.bgr and channels > 2:
-            image = image[:, [2, 1, 0, *range(3, channels)]]
+            image = image[:, bgr_order(channels)]
         factor, offset = self.terms(channels)
         planes = image.astype("float32", order="C")
         planes *= factor

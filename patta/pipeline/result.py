@@ -123,7 +123,7 @@ class Result:
         return self._image
 
     def rows(self) -> list[Row]:
-        """The classes, boxes or points with their names, as the command's table lists them."""
+        """The classes, boxes or points with their names. Of a map: its classes, or its range."""
         return self.task.rows(self.decoded())
 
     def draw(self, path: Location | None = None) -> np.ndarray:
@@ -180,7 +180,7 @@ class SceneResult(Result):
         if self.task.gives_maps:
             self._require_room()
             wanted = {*_LIGHT_MAPS, *self._held_maps, *maps}
-            self._held = _joined(self._strips(advance), wanted, self.scene.size)
+            self._held = _whole_maps(self._strips(advance), wanted, self.scene.size)
         else:
             wanted = set(MAPS)
             (self._held,) = self._strips(advance)
@@ -276,7 +276,7 @@ class SceneResult(Result):
         return strip.value.size // (height * width)
 
 
-def _joined(strips: Iterator[Decoded], names: Collection[str], size: Size) -> Decoded:
+def _whole_maps(strips: Iterator[Decoded], names: Collection[str], size: Size) -> Decoded:
     """The named maps of a scene of this size, whole. Of its other maps, one pixel is kept."""
     maps: dict[str, np.ndarray] = {}
     valid, top = None, 0

@@ -247,7 +247,7 @@ def _views(policy: schema.Policy) -> Views:
     )
 
 
-def _choice(step: schema.Step, place: str) -> Choice:
+def _choice(step: schema.StepEntry, place: str) -> Choice:
     with _blaming(place):
         kind = _TRANSFORMS[checks.choice("transform", step.transform, _TRANSFORMS)]
         for name, value in step.options.items():

@@ -9,18 +9,18 @@ class Part(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class Step(Part):
+class StepEntry(Part):
     transform: str
     value: Any = True
     options: dict[str, Any] = {}
 
 
-class View(Part):
+class ViewEntry(Part):
     weight: float = Field(1, ge=0)
-    steps: list[Step]
+    steps: list[StepEntry]
 
 
-class Output(Part):
+class OutputEntry(Part):
     model_config = ConfigDict(extra="allow")  # The kind's own options, which the kind checks.
 
     kind: str
@@ -29,7 +29,7 @@ class Output(Part):
 
 class Policy(Part):
     version: Literal[1]
-    outputs: list[Output] = Field(min_length=1)
+    outputs: list[OutputEntry] = Field(min_length=1)
     returns: Literal["dict", "list", "tuple"] = "dict"  # Of outputs that have keys.
     length: int = Field(0, ge=0, le=1001)  # Of a list or tuple that ends in skipped outputs.
     merge_mode: str = "mean"
@@ -39,4 +39,4 @@ class Policy(Part):
     data_format: str = "NCHW"
     max_batch: Optional[int] = None
     members: Optional[list[Optional[str]]] = Field(None, min_length=1)  # As `tune` chose them.
-    views: list[View] = Field(min_length=1)
+    views: list[ViewEntry] = Field(min_length=1)

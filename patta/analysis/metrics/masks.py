@@ -24,7 +24,8 @@ SAMPLED_PIXELS = 2048  # The most that a search keeps of a mask.
 
 # Pixels without a class. WHITE is a 255 that may yet turn out to be the foreground.
 WHITE, IGNORED, OUTSIDE = -1, -2, -3
-# What a row's PREDICTED and ACTUAL gain if it does.
+_COUNTED_IDS = {"ignored": IGNORED, "white": WHITE, "zero": 0, "one": 1, "higher": 2}
+# What is added to a row's PREDICTED and ACTUAL if 255 is the foreground.
 WHITE_PREDICTED, WHITE_ACTUAL = EXTRA, EXTRA + 1
 
 _AMBIGUOUS = (
@@ -165,10 +166,11 @@ class MaskScorer(Scorer):
         pixels["more_classes"] = int(not may_be_binary(x, truth.bound))
         for target in truth.targets:
             found = np.bincount(target.ids.clip(max=2).ravel() - OUTSIDE, minlength=6).tolist()
-            pixels.update(dict(zip(("ignored", "white", "zero", "one", "higher"), found[1:])))
+            for name, value in _COUNTED_IDS.items():
+                pixels[name] += found[value - OUTSIDE]
         return pixels
 
-    def readings(self, pixels: Counter[str], complete: bool = False) -> list[Scorer]:
+    def interpretations(self, pixels: Counter[str], complete: bool = False) -> list[Scorer]:
         has_more_classes = pixels["higher"] or pixels["more_classes"]
         if not (pixels["one"] or has_more_classes):
             other = copy.copy(self)

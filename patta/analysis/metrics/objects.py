@@ -110,10 +110,10 @@ class BoxScorer(Scorer):
             wrong = (matches < 0) & in_range[:, None, own_boxes]
             bits[:, own_boxes] = _RIGHT @ right + _WRONG @ wrong
             hits[own] = np.bincount(matches[0][right[0]], minlength=len(own)) / len(IOUS)
-        return [
-            table(image, objects.labels, hits, 0, 1, 0, *counted)[~objects.is_crowd],
-            table(image, boxes.labels, 0, 1, 0, boxes.scores, *bits),
-        ]
+        # The columns are IMAGE, CLASS, HITS, PREDICTED, ACTUAL, CONFIDENCE, and one for each range.
+        object_rows = table(image, objects.labels, hits, 0, 1, 0, *counted)
+        box_rows = table(image, boxes.labels, 0, 1, 0, boxes.scores, *bits)
+        return [object_rows[~objects.is_crowd], box_rows]
 
     def scores(self, rows: Counts) -> Scores:
         classes = np.unique(rows[rows[:, ACTUAL] > 0, CLASS]).astype("int64")
@@ -126,7 +126,9 @@ class BoxScorer(Scorer):
                 column = CONFIDENCE + 1 + index
                 if count := objects[:, column].sum():
                     ap[index, :, label] = self._average_precisions(boxes[:, column], count)
-        found = dict(zip(self.ranges, map(mean, ap)), map50=mean(ap[0, 0]), map75=mean(ap[0, 5]))
+        by_iou = dict(zip(IOUS.round(2), ap[0]))
+        found = dict(zip(self.ranges, map(mean, ap)))
+        found.update(map50=mean(by_iou[0.5]), map75=mean(by_iou[0.75]))
         overall = {name: found[name] for name in self.metrics if name in found}
         return Scores(overall, {"ap": ap[0].mean(0)})
 

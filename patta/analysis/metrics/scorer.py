@@ -141,7 +141,7 @@ class Scorer:
         """How many pixels of the targets hold each sort of value."""
         return Counter()
 
-    def readings(self, pixels: Counter[str], complete: bool = False) -> list[Scorer]:
+    def interpretations(self, pixels: Counter[str], complete: bool = False) -> list[Scorer]:
         """A scorer for each way to read the targets. The last holds once the data is `complete`."""
         return [self]
 

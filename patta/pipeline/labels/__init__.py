@@ -13,15 +13,15 @@ from typing import Callable
 
 from ..inputs import LIST_SUFFIXES, Sample, read_list
 from . import classes, maps, matching, objects
-from .base import Labels, Task
-from .coco import Coco, Entry
+from .base import LabelledTask, Labels
+from .coco import Coco
 from .maps import with_margin
 
-__all__ = ["Coco", "Entry", "Labels", "find", "with_margin"]
+__all__ = ["Coco", "Labels", "find", "with_margin"]
 
 
 def find(
-    task: Task,
+    task: LabelledTask,
     samples: list[Sample],
     inputs: Sequence[Path],
     path: Path | None,

@@ -10,7 +10,7 @@ from ...views.routes import Route
 from ..inputs import Sample, Truth
 
 
-class Task(Protocol):
+class LabelledTask(Protocol):
     """What decides how a model's labels are read."""
 
     @property
@@ -31,7 +31,7 @@ class Task(Protocol):
 class Labels:
     """The samples to score, and the way from a sample's label to a target."""
 
-    task: Task
+    task: LabelledTask
     samples: list[Sample]
     class_names: Sequence[str] = ()
     unlisted: int = 0  # How many images are left out, as the file of labels does not list them.

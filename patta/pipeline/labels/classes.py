@@ -12,7 +12,7 @@ import numpy as np
 from ...views.routes import Route
 from ..inputs import ClassName, Sample, is_hidden, walk
 from ..options import option
-from .base import Labels, Task
+from .base import LabelledTask, Labels
 
 
 class ClassLabels(Labels):
@@ -23,7 +23,7 @@ class ClassLabels(Labels):
 
 
 def find(
-    task: Task,
+    task: LabelledTask,
     samples: list[Sample],
     inputs: Sequence[Path],
     path: Path | None,

@@ -13,7 +13,7 @@ from ...support.documents import from_json
 from ..inputs import Sample
 from ..options import option
 from . import matching
-from .base import Task
+from .base import LabelledTask
 from .objects import Annotation, ObjectLabels, rotated_box
 
 Entry = dict[str, Any]  # A row of one of the file's tables, not yet checked, or a result.
@@ -23,7 +23,7 @@ Id = Union[int, str]
 class Coco:
     """A category's class is its place among the model's class names, or else in the file."""
 
-    def __init__(self, path: Path | None, task: Task) -> None:
+    def __init__(self, path: Path | None, task: LabelledTask) -> None:
         if path is None:
             raise ValueError(f"Give a COCO annotation file as {option('labels')}.")
         self.path, self.task = path, task

@@ -16,7 +16,7 @@ from ..inputs import Sample, Truth, walk
 from ..options import option
 from ..preprocessing import Margin, scale_of
 from . import matching
-from .base import Labels, Task
+from .base import LabelledTask, Labels
 
 _SUFFIXES = {
     # A JPEG among masks is an image beside its mask.
@@ -80,8 +80,8 @@ class ValueLabels(Labels):
             return images.read_npy(path)
         channels = task.channels if task.name == "restore" else 1
         pixels = images.read_image(path, max_pixels, channels).astype("float32")
-        if task.bgr and channels > 2:
-            pixels = pixels[..., [2, 1, 0, *range(3, channels)]]
+        if task.bgr:
+            pixels = pixels[..., images.bgr_order(channels)]
         low, high = task.kind.value_range or (0, 255)
         return np.moveaxis(pixels, -1, 0) * ((high - low) / 255) + low
 
@@ -107,7 +107,7 @@ def with_margin(target: np.ndarray, route: Route) -> np.ndarray:
     return np.ma.masked_array(np.pad(target, margins), is_margin)
 
 
-def find(task: Task, samples: list[Sample], folder: Path | None) -> Labels:
+def find(task: LabelledTask, samples: list[Sample], folder: Path | None) -> Labels:
     """An image without a file keeps None as its label, and is named when its turn comes."""
     what = "mask" if task.name == "segment" else "target"
     if folder:
@@ -121,7 +121,9 @@ def find(task: Task, samples: list[Sample], folder: Path | None) -> Labels:
     return ValueLabels(task, samples)
 
 
-def _from_folder(task: Task, samples: list[Sample], folder: Path, what: str) -> list[Sample]:
+def _from_folder(
+    task: LabelledTask, samples: list[Sample], folder: Path, what: str
+) -> list[Sample]:
     """A file for each image, or a mask in each of the subfolders that are named as the classes."""
     if not folder.is_dir():
         raise NotADirectoryError(f"There is no folder {folder}, for {option('labels')}.")
@@ -140,7 +142,8 @@ def _from_folder(task: Task, samples: list[Sample], folder: Path, what: str) -> 
         )
     # The labels may lie among the images, and are no samples then.
     label_files = set(files.values())
-    if not label_files.isdisjoint(labels):
+    labelled_images = labels.keys()
+    if not label_files.isdisjoint(labelled_images):
         label_files = {path for path in labels.values() if isinstance(path, str)}
     return [x._replace(label=labels.get(x.path)) for x in samples if x.path not in label_files]
 

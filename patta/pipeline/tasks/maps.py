@@ -11,7 +11,7 @@ from ...kinds.maps import Image, Map, Vectors
 from ...models.programs import Program
 from ...support.checks import OptionError
 from ...views.routes import Route
-from ..images import MODES
+from ..images import MODES, bgr_order
 from ..options import option
 from ..preprocessing import Normalize
 from .task import Decoded, Row, Task, magnified, restored, rounded
@@ -107,8 +107,8 @@ class Restore(PictureTask):
 
     def decode(self, outcome: Outcome, index: int, route: Route) -> Decoded:
         planes = super().decode(outcome, index, route).value
-        if self.bgr and planes.ndim == 3 and len(planes) > 2:
-            planes = planes[[2, 1, 0, *range(3, len(planes))]]
+        if self.bgr and planes.ndim == 3:
+            planes = planes[bgr_order(len(planes))]
         return Decoded(planes)
 
     def _has_other_range(self, pixels: np.ndarray, image: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from ...engine.loop import Outcome
-from ...kinds.boxes import Boxes, Detections, RotatedBoxes
+from ...kinds.boxes import BoundDetections, BoundRotatedBoxes, Boxes, Detections, RotatedBoxes
 from ...kinds.instances import Instances
 from ...merging import runs
 from ...models.programs import Program
@@ -24,7 +24,7 @@ class Detect(Task[Detections]):
     )  # fmt: skip
     extra_inputs = EXTRA_INPUTS
     keeps_place = True
-    corner_columns: ClassVar[Sequence[str]] = ("x1", "y1", "x2", "y2")
+    corner_columns: ClassVar[Sequence[str]] = BoundDetections.columns
 
     @classmethod
     def check_outputs(cls, program: Program, kind: Detections) -> None:
@@ -53,7 +53,7 @@ class Detect(Task[Detections]):
 
 class DetectRotated(Detect):
     name, kind_type = "rotated", RotatedBoxes
-    corner_columns = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
+    corner_columns = BoundRotatedBoxes.columns
 
 
 class DetectInstances(Detect):
