@@ -116,6 +116,8 @@ class Graph:
         self.operators = [op for block in blocks for op in block]
         self.names = {op.name for op in self.operators}
         self.has_float64 = any(x.dtype == "float64" for op in self.operators for x in op.outputs)
+        # Such a graph rounds its values to steps, so the least difference can tip a whole step.
+        self.is_quantised = any("quantize" in name for name in self.names)
         self.inputs = {op.attributes["name"]: op.result for op in self._by_column("data")}
         self.fetches = self._by_column("fetch")
         self.makers = {x: op for op in self.operators for x in op.outputs}
