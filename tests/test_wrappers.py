@@ -326,3 +326,37 @@ def test_options_that_change_in_place_change_the_next_call():
     tiled.tile = 2
     wrapper(x)
     assert model.shapes[-1][2:] == (2, 2)
+
+
+class Cramped(Recorder):
+    """A model that has memory for so many images."""
+
+    def __init__(self, room):
+        super().__init__(positional)
+        self.room = room
+
+    def __call__(self, x):
+        output = super().__call__(x)
+        if len(x) > self.room:
+            raise MemoryError("Out of memory error on GPU 0.")
+        return output
+
+
+@pytest.mark.parametrize("tile", [None, 6])
+@pytest.mark.parametrize("room", [1, 2, 7])
+def test_the_batch_is_halved_when_memory_runs_out_and_stays_so(room, tile):
+    def wrapped(model, max_batch):
+        return Segment(tta.Tiled(model, tile, 2) if tile else model, D4, max_batch=max_batch)
+
+    model, x = Cramped(room), noise(3, 2, 10, 10)
+    wrapper = wrapped(model, max_batch=32)
+    close(wrapper(x), wrapped(positional, max_batch=1)(x))
+    assert sum(shape[0] > room for shape in model.shapes) in range(1, 6)
+    model.shapes.clear()
+    wrapper(x)
+    assert room / 3 < max(shape[0] for shape in model.shapes) <= room
+
+
+def test_memory_that_is_too_short_for_one_image_is_an_error():
+    with pytest.raises(MemoryError, match="GPU 0"):
+        Segment(Cramped(0), D4, max_batch=32)(noise(3, 2, 4, 4))

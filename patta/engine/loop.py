@@ -18,7 +18,7 @@ from ..merging.merge import Merge
 from ..models.calls import Call, Shown
 from ..models.interface import DescribedOutput, Model
 from ..views.routes import Route, Undone
-from .schedule import Pass, batch_limit, check_fit
+from .schedule import Pass, Room, batch_limit, check_fit
 
 
 class RawPass(NamedTuple):
@@ -43,13 +43,18 @@ class Loop:
     bounds: list[Bound[Output]]
 
     def __init__(
-        self, members: Sequence[Model], outputs: Outputs | None, call: Call, max_batch: int | None
+        self,
+        members: Sequence[Model],
+        outputs: Outputs | None,
+        call: Call,
+        max_batch: int | None,
+        room: Room,
     ) -> None:
         """With no `outputs`, the model's first answer shows what they are."""
         kinds = outputs.kinds if outputs else []
         for kind in kinds:
             call, max_batch = kind.prepare(call, members[0]), max_batch or kind.max_batch
-        self.members, self.call, self.max_batch = members, call, max_batch
+        self.members, self.call, self.max_batch, self.room = members, call, max_batch, room
         self.bounds = []
         self._descriptions: dict[int, tuple[int, str]] = {}  # By output: the first member's.
         self.growths = 0  # How often a member's finer stride has made the undone maps larger.
@@ -91,20 +96,30 @@ class Loop:
         if call.extras and any(pass_.view.moves for pass_ in passes):
             call.refuse_unmarked_maps()
         for group in self._unknown_strides_first(list(self._groups(call, passes))):
-            views = [call.show(pass_.view_for(self.members[pass_.member])) for pass_ in group]
-            routes = [shown.route for shown in views]
-            results = self._predict(group[0].member, call, views)
-            del views
-            self._learn_stride(group[0].member, results, routes[0])
-            if len(group) == 1:
-                yield RawPass(group[0], routes[0], results)
-            else:
-                for index, (pass_, route) in enumerate(zip(group, routes)):
-                    rows = slice(index * call.batch, (index + 1) * call.batch)
-                    yield RawPass(pass_, route, [x[rows] for x in results])
-            del results
+            yield from self._read_group(group, call)
+
+    def _read_group(self, group: list[Pass], call: Call) -> Iterator[RawPass]:
+        """Show these views in one model call or, if memory is too short for that, in several."""
+        member = group[0].member
+        views = [call.show(pass_.view_for(self.members[member])) for pass_ in group]
+        routes = [shown.route for shown in views]
+        results = self._predict_if_room(member, call, views)
+        del views
+        if results is None:
+            for smaller in self._split(group, call, routes[0].trail[-1]):
+                yield from self._read_group(smaller, call)
+            return
+        self._learn_stride(member, results, routes[0])
+        if len(group) == 1:
+            yield RawPass(group[0], routes[0], results)
+            return
+        batch = call.batch
+        for index, (pass_, route) in enumerate(zip(group, routes)):
+            yield RawPass(pass_, route, [x[index * batch : (index + 1) * batch] for x in results])
 
     def _unknown_strides_first(self, groups: list[list[Pass]]) -> list[list[Pass]]:
+        if not self._unknown_strides:
+            return groups
         firsts = {group[0].member: group for group in reversed(groups)}
         leaders = {id(firsts[member]) for member in self._unknown_strides & firsts.keys()}
         return sorted(groups, key=lambda group: id(group) not in leaders)
@@ -123,18 +138,40 @@ class Loop:
             by_member.setdefault(pass_.member, {}).setdefault(size, []).append(pass_)
         for member, by_size in by_member.items():
             check_fit(self.members[member], call, by_size)
-        for member, by_size in by_member.items():
+        for by_size in by_member.values():
             for size, alike in by_size.items():
-                limit = batch_limit(self.members[member], call, size, self.max_batch) if size else 0
-                step = max(1, limit // call.batch)
-                for start in range(0, len(alike), step):
-                    yield alike[start : start + step]
+                yield from self._split(alike, call, size)
+
+    def _split(self, alike: list[Pass], call: Call, size: Size | None) -> list[list[Pass]]:
+        step = max(1, self._limit(alike[0].member, call, size) // call.batch) if size else 1
+        return [alike[start : start + step] for start in range(0, len(alike), step)]
+
+    def _limit(self, member: int, call: Call, size: Size) -> int:
+        """The most images in one model call."""
+        if not call.divisible or arrays.tracing():
+            return call.batch
+        limit = batch_limit(self.members[member], call, size, self.max_batch)
+        return min(limit, self.room.get((member, size), limit))
+
+    def _predict_if_room(self, member: int, call: Call, views: list[Shown]) -> list[Value] | None:
+        """None if memory has run out at this batch, in which case the limit has been halved."""
+        size = views[0].route.trail[-1]
+        limit, wanted = self._limit(member, call, size), len(views) * call.batch
+        if len(views) > 1 and wanted > limit:
+            return None
+        try:
+            if wanted > limit:
+                return self._predict_in_parts(member, call, views[0], limit)
+            return self._predict(member, call, views)
+        except MemoryError:
+            tried = min(wanted, limit)
+            if tried < 2 or not call.divisible:
+                raise
+        self.room[member, size] = (tried + 1) // 2
+        return None
 
     def _predict(self, member: int, call: Call, views: list[Shown]) -> list[Value]:
         model = self.members[member]
-        limit = batch_limit(model, call, views[0].route.trail[-1], self.max_batch)
-        if call.batch > limit:
-            return self._predict_in_parts(member, call, views[0], limit)
         shown = model.accept(call).of_views(views)
         output = model.run(shown)
         if not self.bounds:

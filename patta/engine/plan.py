@@ -24,7 +24,7 @@ from ..views.geometry import Pad
 from ..views.routes import Undone, View
 from . import early_exit as exits
 from .loop import Loop, Outcome, UndonePass
-from .schedule import Pass, plan_passes
+from .schedule import Pass, Room, plan_passes
 from .tiles import TileLoop, TileSource, Tiling
 
 
@@ -81,6 +81,7 @@ class Notes:
 
     gives_ids: bool = False
     warned_of_pairs: bool = False
+    room: Room = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -155,9 +156,9 @@ class Plan(Composite):
     def _loop(self, source: TileSource) -> Loop:
         if self.by_tile:
             tiling, models = self.by_tile
-            return TileLoop(models, self.outputs, source, self.max_batch, tiling)
+            return TileLoop(models, self.outputs, source, self.max_batch, self.notes.room, tiling)
         models = [member.model for member in self.ensemble]
-        return Loop(models, self.outputs, source.call, self.max_batch)
+        return Loop(models, self.outputs, source.call, self.max_batch, self.notes.room)
 
     def _check_sides(self, rank: int) -> None:
         views = [pass_.view for pass_ in self.passes]

@@ -23,6 +23,8 @@ GPU_PIXELS = 32 * 512 * 512
 CPU_PIXELS = 8 * 224 * 224
 GPU_BATCH = 32
 
+Room = dict[tuple[int, Size], int]  # By member and size: the largest batch, once memory ran out.
+
 
 class Pass(NamedTuple):
     """One forward pass, of one member on one distinct view. A single model is member 0."""
@@ -81,8 +83,6 @@ def _distance_from_plain(view: View) -> tuple[int, int, int]:
 
 def batch_limit(model: Model, call: Call, size: Size, max_batch: int | None) -> int:
     """The most images in one model call. On a CPU, only a fast back end gains from a choice."""
-    if not call.divisible or arrays.tracing():
-        return call.batch
     if max_batch is not None:
         return max_batch
     if _input_is_on_gpu(call) if model.on_gpu is None else model.on_gpu:

@@ -23,7 +23,7 @@ from ..views.geometry import Orient, Pad, Rescale, Window
 from ..views.routes import Route, Undone, View
 from ..views.steps import Adjust, Step
 from .loop import Loop, Outcome, UndonePass
-from .schedule import Pass, batch_limit, saved_size
+from .schedule import Pass, Room, saved_size
 
 _LARGEST_STRIDE = 64  # Of common models.
 
@@ -115,9 +115,10 @@ class TileLoop(Loop):
         outputs: Outputs | None,
         source: TileSource,
         max_batch: int | None,
+        room: Room,
         tiling: Tiling,
     ) -> None:
-        super().__init__(members, outputs, source.call, tiling.max_batch or max_batch)
+        super().__init__(members, outputs, source.call, tiling.max_batch or max_batch, room)
         self.call.refuse_unmarked_maps()
         self.source, self.tiling = source, tiling
         tile = tiling.layout(len(self.call.size))[0]
@@ -203,7 +204,7 @@ class TileLoop(Loop):
 
         later = (Window(at, tile) for at in self.grid.corners() if at > first)
         cuts = ((x.start, self.source.cut(self.call, x)) for x in later if self.source.has_data(x))
-        limit = min(batch_limit(model, self.call, tile, self.max_batch) for model in self.members)
+        limit = min(self._limit(member, self.call, tile) for member in range(len(self.members)))
         while group := dict(itertools.islice(cuts, max(limit // batch, 1))):
             outcomes = self._run_tiles(run_tiles, _batched(list(group.values())))
             for index, corner in enumerate(group):
