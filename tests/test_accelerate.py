@@ -32,8 +32,11 @@ def test_one_graph_serves_every_size_of_a_snapshot():
     expected = [eager(net, x) for x in images]
     net.body[0].weight.set_value(net.body[0].weight * 2)
     fast.train()
-    for x, y in zip(images, expected):
-        close(fast(x), y)
+    with pytest.warns(match=r"refresh\(\)") as caught:
+        found = list(map(fast, images))
+    for x, y in zip(found, expected):
+        close(x, y)
+    assert sum("refresh()" in str(x.message) for x in caught) == 1
     assert len(conversions) == 1
 
 
@@ -175,3 +178,86 @@ def test_a_model_names_its_required_inputs_and_its_files(tmp_path):
     assert adapt(loaded).required_inputs() == ["x"]
     assert adapt(tta.Tiled(loaded, 4)).saved.path.parent == tmp_path
     assert adapt(tta.Ensemble([loaded, loaded])).saved is None
+
+
+class Shrinking(nn.Layer):
+    def forward(self, x):
+        return nn.functional.interpolate(x, [int(side * 0.7) for side in x.shape[2:]])
+
+
+def test_a_size_is_rounded_as_python_rounds_it():
+    net = Shrinking()
+    conversions, fast = conversions_of(net), tta.accelerate(net)
+    # 360 * 0.7 is just below 252, and is 252 in float32.
+    for size, shrunk in [((360, 480), [251, 336]), ((33, 45), [23, 31]), ((360, 480), [251, 336])]:
+        x = noise(1, 1, *size)
+        assert list(fast(x).shape[2:]) == shrunk
+        close(fast(x), eager(net, x))
+    assert len(conversions) == 2  # One for any size, and one for the size that it gets wrong.
+
+
+class Recurrent(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRU(3, 4)
+
+    def forward(self, x):
+        return self.gru(x.mean(2).transpose([0, 2, 1]))[0].mean(1)
+
+
+def train(net, x):
+    net.train()
+    optimizer = paddle.optimizer.SGD(0.5, parameters=net.parameters())
+    (net(paddle.to_tensor(x)) - 1).square().mean().backward()
+    optimizer.step()
+
+
+@pytest.mark.filterwarnings("error:.*refresh")
+@pytest.mark.parametrize("build", [SegNet, Recurrent])
+def test_refresh_takes_the_weights_with_no_new_conversion(build):
+    net, x = build(), noise(2, 3, 10, 12)
+    conversions, fast = conversions_of(net), tta.accelerate(net)
+    close(fast(x), eager(net, x))
+    for _ in range(2):
+        before = fast(x)
+        train(net, 3 * x)
+        with pytest.warns(match="refresh"):
+            close(fast(x), before)
+        fast.refresh()
+        assert net.training
+        close(fast(x), eager(net, x))
+        assert not np.allclose(fast(x), before, atol=1e-3)
+    assert len(conversions) == 1
+
+
+def test_a_frozen_layer_warns_of_new_statistics_and_of_its_head():
+    net = nn.Sequential(*(nn.BatchNorm2D(3) for _ in range(12)), nn.Conv2D(3, 2, 1))
+    for weight in net.parameters()[:-2]:
+        weight.stop_gradient = True
+    x, fast = noise(2, 3, 4, 4), tta.accelerate(net)
+    net(paddle.to_tensor(x))
+    with pytest.warns(match="refresh"):
+        fast(x)
+    fast.refresh()
+    net[12].bias.set_value(net[12].bias + 1)
+    with pytest.warns(match="refresh"):
+        fast(x)
+
+
+class Tempered(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.head, self.temperature = nn.Conv2D(3, 2, 1), 1.0
+
+    def forward(self, x):
+        return self.head(x) / self.temperature
+
+
+def test_refresh_converts_again_when_more_than_the_weights_has_changed():
+    net, x = Tempered(), noise(1, 3, 4, 5)
+    fast = tta.accelerate(net)
+    fast(x)
+    for name, value in [("temperature", 2.0), ("head", nn.Conv2D(3, 5, 1))]:
+        setattr(net, name, value)
+        fast.refresh()
+        close(fast(x), eager(net, x))

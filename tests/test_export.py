@@ -212,3 +212,18 @@ def test_a_model_of_two_images(tmp_path):
     model = tta.load_model(tta.export(wrapper, tmp_path, [FREE, FREE]))
     before, after = noise(2, 3, 10, 14), noise(2, 3, 10, 14, seed=1)
     close(model(before, after), wrapper(before, tta.Spatial(after, image=True)))
+
+
+class Rounding(nn.Layer):
+    """Its graph is a little off, as when a GPU picks another kernel and multiplies in TF32."""
+
+    def forward(self, x):
+        return x * (1 if paddle.in_dynamic_mode() else 1.008)
+
+
+def test_the_check_allows_for_the_rounding_of_a_gpu(monkeypatch):
+    wrapper = Segment(Rounding(), FLIP)
+    with pytest.raises(ValueError, match="results differ"):
+        tta.export(wrapper, "model", [1, 3, 8, 8])
+    monkeypatch.setattr(paddle, "get_device", lambda: "gpu:0")
+    assert tta.export(wrapper, "model", [1, 3, 8, 8]).is_file()

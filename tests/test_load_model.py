@@ -3,6 +3,7 @@ import pickle
 import re
 import runpy
 import shutil
+import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -326,3 +327,60 @@ def test_code_in_a_models_notes_is_never_run(folder, tmp_path):
 def test_a_layer_in_place_of_a_path_points_to_accelerate():
     with pytest.raises(TypeError, match=r"not SegNet\..*accelerate"):
         tta.load_model(SegNet())
+
+
+@pytest.fixture
+def devices(monkeypatch):
+    """Pretends that there is an NPU, and lists each device that has been the current one."""
+    history = ["cpu"]
+    monkeypatch.setattr(paddle.device, "get_all_custom_device_type", lambda: ["npu"])
+    monkeypatch.setattr(paddle, "get_device", lambda: history[-1])
+    monkeypatch.setattr(paddle, "set_device", history.append)
+    return history
+
+
+def test_another_accelerator_runs_the_jit_layer_on_that_device(saved, devices, monkeypatch):
+    (net, folder), x, moves = saved, noise(1, 3, 8, 8), []
+    monkeypatch.setattr(paddle.Tensor, "to", lambda x, device: moves.append(device) or x)
+    model = tta.load_model(folder, device="npu:0")
+    assert (model.backend, devices) == ("jit", ["cpu", "npu:0", "cpu"])
+    close(tta.SegmentationTTAWrapper(model, FLIP)(x), tta.SegmentationTTAWrapper(net, FLIP)(x))
+    assert devices[3:] == moves == ["npu:0", "cpu"] * 2
+    with pytest.raises(ValueError, match="a Paddle that is built for it"):
+        tta.load_model(folder, device="mlu:0")
+
+
+def test_options_are_checked_when_another_accelerator_is_current(saved, devices):
+    paddle.set_device("npu:0")
+    assert tta.load_model(saved[1]).backend == "jit"
+    for precision in ("nonsense", "fp16"):
+        with pytest.raises(ValueError, match="precision"):
+            tta.load_model(saved[1], precision=precision)
+
+
+def test_paddle_is_given_ascii_paths_only_as_it_needs_on_windows(saved, tmp_path, monkeypatch):
+    (net, folder), x, paths = saved, noise(1, 3, 8, 8), []
+
+    def spy(module, name, position):
+        real = getattr(module, name)
+        monkeypatch.setattr(
+            module,
+            name,
+            lambda *args, **named: paths.append(args[position]) or real(*args, **named),
+        )
+
+    for name in ("用户", "Public"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "用户"))
+    monkeypatch.setenv("PUBLIC", str(tmp_path / "Public"))
+    spy(paddle.jit, "save", 1)
+    spy(paddle.jit, "load", 0)
+    spy(paddle.inference, "Config", 0)
+    expected = eager(net, x)
+    close(tta.load_model(folder, "inference")(x), expected)
+    close(tta.accelerate(net)(x), expected)
+    exported = tta.export(tta.SegmentationTTAWrapper(net, FLIP), tmp_path / "用户/模型", x.shape)
+    assert exported.is_file()
+    assert paths
+    assert all(path.isascii() for path in paths)
+    assert not list((tmp_path / "Public").iterdir())

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
+import math
+import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,108 +14,42 @@ from .. import arrays
 from ..arrays import Array, Nested, compat
 from ..arrays.compat import paddle
 from ..support import checks
-from . import saving
 from .backends import first_line
-from .backends.runtime import Refusal, Runtime, fork_safe_lock
+from .backends.runtime import Refusal, fork_safe_lock
 from .backends.settings import Settings
-from .backends.trials import Shapes, Trial, Trials, agree, noise_like, shapes_of
+from .conversion import Conversion, FlatLayer, fill, take_apart
 from .graph import Shape
 from .interface import Adapter, ArrayLayer, DescribedOutput, Model, Native
-from .layers import for_weights, layers_of
-from .outputs import OutputSpec, output_specs_of
-from .specs import InputSpec
+from .layers import copy_of, for_weights, layers_of, weights_of
+from .outputs import OutputSpec
 
 KEPT_GRAPHS = 8
+_PROBES_PER_CALL = 8  # Of the weights that train, and as many of the others.
 
 
-class _FlatLayer(paddle.nn.Layer):
-    """A Layer as a function from a list of tensors to another, with all else held constant."""
+class _WeightProbes:
+    """Notices that a Layer's weights have changed, by one entry of a few tensors at each call.
 
-    def __init__(self, layer: paddle.nn.Layer, arguments: Nested) -> None:
-        super().__init__()
-        self.layer = layer
-        self.arguments = _template(arguments)
+    Paddle does not count an optimiser's writes. A step changes every weight that trains, so it
+    shows at once. The tensors take turns, so a change to only one shows within some calls.
+    """
 
-    def forward(self, inputs: list[Array]) -> list[Array]:
-        args, kwargs = _fill(self.arguments, inputs)
-        return _outputs(self.layer(*args, **kwargs), inputs)
+    def __init__(self, layer: paddle.nn.Layer) -> None:
+        self.turn = 0
+        self.groups: dict[bool, list[tuple[paddle.Tensor, int, float]]] = {}
+        for x in weights_of(layer).values():
+            count = math.prod(x.shape)
+            if count and not np.isnan(value := x.item(count // 2)):
+                self.groups.setdefault(x.stop_gradient, []).append((x, count // 2, value))
 
-    def eager(self, inputs: list[Array]) -> Nested:
-        args, kwargs = _fill(self.arguments, [arrays.tensor(x).clone() for x in inputs])
-        with paddle.no_grad():
-            return self.layer(*args, **kwargs)
-
-
-def _template(structure: Nested) -> Nested:
-    """The same structure with `...` in place of each tensor, for `_fill` to put others there."""
-    return paddle.utils.map_structure(lambda x: ... if arrays.is_array(x) else x, structure)
-
-
-@paddle.jit.not_to_static
-def _fill(template: Nested, tensors: list[Array]) -> Nested:
-    rest = iter(tensors)
-    values = [next(rest) if x is ... else x for x in paddle.utils.flatten(template)]
-    return paddle.utils.pack_sequence_as(template, values)
-
-
-def _tensors(structure: Nested) -> list[Array]:
-    return [value for value in paddle.utils.flatten(structure) if arrays.is_array(value)]
-
-
-@paddle.jit.not_to_static
-def _outputs(result: Nested, inputs: list[Array]) -> list[Array]:
-    """Paddle refuses to save an input that is not used, so each one's shape is an output too."""
-    return saving.as_outputs(_tensors(result) + [paddle.shape(x) for x in inputs])
-
-
-class _Conversion:
-    """One conversion of a Layer, which has to match the Layer on seeded random inputs."""
-
-    def __init__(
-        self, flat: _FlatLayer, inputs: list[Array], shapes: list[Shape], settings: Settings
-    ) -> None:
-        self.flat, self.tolerance = flat, settings.tolerance
-        self.specs = [
-            InputSpec(f"input_{index}", shape, arrays.dtype(x))
-            for index, (x, shape) in enumerate(zip(inputs, shapes))
-        ]
-        saved, self.may_depend_on_size = saving.snapshot(copy.deepcopy(flat), self.specs)
-        names = [spec.name for spec in self.specs]
-        self.order = [names.index(spec.name) for spec in saved.program.inputs]
-        self.channels_last = dict(zip(self.order, (x.channels_last for x in saved.program.inputs)))
-        self.output_specs = output_specs_of(saved.program.graph)
-        own_outputs = replace(saved.program, output_count=saved.program.output_count - len(inputs))
-        saved = replace(saved, program=own_outputs)
-        self.runtime = Runtime(saved, settings, type(flat.layer).__name__)
-        self.trials = Trials(self.specs, self._eager)
-        self.checked: set[Shapes] = set()
-        self.output: Nested = None
-
-    def __call__(self, given: list[Array]) -> Nested:
-        inputs = [arrays.to_numpy(x) for x in given]
-        self.trials.extend(inputs)
-        for trial in self.trials.by_shapes.values():
-            if shapes_of(trial.inputs) not in self.checked:
-                self._check(trial)
-        is_proved = self.trials.cover(inputs) and not self.may_depend_on_size
-        if not is_proved and shapes_of(inputs) not in self.checked:
-            noise = noise_like(self.specs, inputs)
-            self._check(Trial(noise, self._eager(noise)))
-        outputs = [arrays.cpu_tensor(x) if arrays.on_host(x) else x for x in self._run(inputs)]
-        return _fill(self.output, outputs)
-
-    def _run(self, inputs: list[np.ndarray]) -> list[Array]:
-        return self.runtime(*(inputs[index] for index in self.order))
-
-    def _eager(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        output = self.flat.eager(inputs)
-        self.output = _template(output)
-        return [np.array(x) for x in _tensors(output)]
-
-    def _check(self, trial: Trial) -> None:
-        if not agree(self._run(trial.inputs), trial.expected, self.tolerance):
-            raise ValueError("the converted graph's results differ from the Layer's")
-        self.checked.add(shapes_of(trial.inputs))
+    def find_change(self) -> bool:
+        self.turn += 1
+        for probes in self.groups.values():
+            step = math.ceil(len(probes) / _PROBES_PER_CALL)
+            for x, index, value in probes[self.turn % step :: step]:
+                if x.item(index) != value:
+                    return True
+        return False
 
 
 def _free_shape(x: Array, channels_last: bool | None) -> Shape:
@@ -138,14 +72,34 @@ class AcceleratedModel(ArrayLayer):
     def __init__(self, layer: paddle.nn.Layer, settings: Settings) -> None:
         super().__init__()
         self.settings, self.on_gpu = settings, settings.gpu is not None
-        # In a tuple, the snapshot is no sublayer: neither train() nor an optimiser reaches it.
-        self.snapshot = (copy.deepcopy(layer),)
-        for part in layers_of(self.snapshot[0]):
-            compat.set_training(part, False)
-        self.graphs: OrderedDict[Hashable, _Conversion] = OrderedDict()
+        self.graphs: OrderedDict[Hashable, Conversion] = OrderedDict()
         self.needs_fixed_shapes: set[str] = set()  # The signatures that need one graph per shape.
         self.channels_last: dict[int, bool | None] = {}  # By input, once a graph has shown it.
         self.lock = fork_safe_lock()
+        # In a tuple, a Layer is no sublayer: neither train() nor an optimiser reaches it.
+        self.source = (layer,)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take the Layer's weights as they are now, with its batch norms' statistics.
+
+        >>> import paddle, patta as tta
+        >>> net = paddle.nn.Linear(1, 1)
+        >>> fast = tta.accelerate(net)
+        >>> net.bias.set_value(paddle.to_tensor([5.0]))
+        >>> fast.refresh()
+        >>> fast(paddle.zeros([1, 1])).item()
+        5.0
+
+        The next call puts them into the graph and compares that with the Layer. The Layer is only
+        converted again if they differ, as they may when more than its weights has changed.
+        """
+        snapshot = copy_of(self.source[0])
+        for part in layers_of(snapshot):
+            compat.set_training(part, False)
+        with self.lock:
+            self.snapshot = (snapshot,)
+            self.probes: _WeightProbes | None = _WeightProbes(self.source[0])
 
     def __reduce__(self) -> tuple[object, ...]:
         return AcceleratedModel, (self.snapshot[0], self.settings)
@@ -165,46 +119,64 @@ class AcceleratedModel(ArrayLayer):
             return next(reversed(self.graphs.values())).output_specs
 
     def as_layer(self) -> paddle.nn.Layer:
-        return copy.deepcopy(self.snapshot[0])
+        self._warn_if_stale()
+        return copy_of(self.snapshot[0])
+
+    def _warn_if_stale(self) -> None:
+        if self.probes and self.probes.find_change():
+            self.probes = None
+            warnings.warn(
+                f"The weights of {type(self.source[0]).__name__} have changed, but the accelerated "
+                "model still has the earlier ones. Call its refresh() to take the new ones.",
+                stacklevel=4,
+            )
 
     def forward(self, *args: Nested, **kwargs: Nested) -> Nested:
-        arguments = paddle.utils.map_structure(self._in_model_dtype, (args, kwargs))
-        inputs = _tensors(arguments)
+        template, given = take_apart((args, kwargs))
+        inputs = [for_weights(x, self.snapshot[0]) for x in given]
         with self.lock:
+            self._warn_if_stale()
             free = [_free_shape(x, self.channels_last.get(i)) for i, x in enumerate(inputs)]
-            signature = repr((_template(arguments), free, [arrays.dtype(x) for x in inputs]))
-            if signature not in self.needs_fixed_shapes:
+            signature = repr((template, free, [arrays.dtype(x) for x in inputs]))
+            fixed: list[Shape] = [tuple(x.shape) for x in inputs]
+            fixed_key = (signature, *fixed)
+            tries_free = signature not in self.needs_fixed_shapes and not self._is_proved(fixed_key)
+            if tries_free:
                 try:
-                    return self._run(signature, arguments, free)
+                    return self._run(signature, template, inputs, free)
                 except (MemoryError, Refusal):
                     raise
                 except Exception:  # The Layer's own code may raise anything on unknown sizes.
                     pass
-            fixed: list[Shape] = [tuple(x.shape) for x in inputs]
             try:
-                output = self._run((signature, *fixed), arguments, fixed)
+                output = self._run(fixed_key, template, inputs, fixed)
             except Exception as error:
-                raise self._explain(error, arguments, inputs) from error
-            self.needs_fixed_shapes.add(signature)
-            self.graphs.pop(signature, None)
+                raise self._explain(error, template, inputs) from error
+            # A graph that has passed its trials still serves the other shapes.
+            if tries_free and not self._is_proved(signature):
+                self.needs_fixed_shapes.add(signature)
+                self.graphs.pop(signature, None)
             return output
 
-    def _in_model_dtype(self, x: Nested) -> Nested:
-        return for_weights(x, self.snapshot[0]) if arrays.is_array(x) else x
+    def _is_proved(self, key: Hashable) -> bool:
+        return key in self.graphs and self.graphs[key].is_proved
 
-    def _run(self, key: Hashable, arguments: Nested, shapes: list[Shape]) -> Nested:
-        inputs = _tensors(arguments)
+    def _run(
+        self, key: Hashable, template: Nested, inputs: list[Array], shapes: list[Shape]
+    ) -> Nested:
+        layer, graph = self.snapshot[0], self.graphs.get(key)
+        if graph and not graph.follows(layer, inputs):
+            del self.graphs[key]
         if key not in self.graphs:
-            flat = _FlatLayer(self.snapshot[0], arguments)
-            self.graphs[key] = _Conversion(flat, inputs, shapes, self.settings)
+            self.graphs[key] = Conversion(FlatLayer(layer, template), inputs, shapes, self.settings)
             self.channels_last.update(self.graphs[key].channels_last)
             if len(self.graphs) > KEPT_GRAPHS:
                 self.graphs.popitem(last=False)
         self.graphs.move_to_end(key)
         return self.graphs[key](inputs)
 
-    def _explain(self, error: Exception, arguments: Nested, inputs: list[Array]) -> Exception:
-        _FlatLayer(self.snapshot[0], arguments).eager(inputs)  # The Layer names a bad input best.
+    def _explain(self, error: Exception, template: Nested, inputs: list[Array]) -> Exception:
+        FlatLayer(self.snapshot[0], template).eager(inputs)  # The Layer names a bad input best.
         if isinstance(error, (MemoryError, Refusal)):
             return error
         return ValueError(
@@ -225,8 +197,8 @@ class _AcceleratedAdapter(Adapter):
     def _with_specs(self, output: Nested) -> Nested:
         if not isinstance(self.function, AcceleratedModel):  # It is being exported.
             return output
-        described = list(map(DescribedOutput, _tensors(output), self.function._output_specs()))
-        return _fill(_template(output), described)
+        template, values = take_apart(output)
+        return fill(template, list(map(DescribedOutput, values, self.function._output_specs())))
 
 
 def accelerate(
@@ -236,7 +208,7 @@ def accelerate(
     device: str | None = None,
     threads: int | None = None,
     precision: str = "fp32",
-) -> paddle.nn.Layer:
+) -> AcceleratedModel:
     """A snapshot of a Layer, in eval mode, on the runtime of `load_model`.
 
     >>> import paddle, patta as tta
@@ -246,7 +218,8 @@ def accelerate(
     True
 
     It is converted on the first call, for any size if the Layer allows, and compared with the
-    Layer on random inputs. `backend`, `device`, `threads` and `precision` are as in `load_model`.
+    Layer on random inputs. After more training, `fast.refresh()` takes the new weights.
+    `backend`, `device`, `threads` and `precision` are as in `load_model`.
     """
     if not isinstance(layer, paddle.nn.Layer):
         raise TypeError(f"accelerate needs a paddle.nn.Layer, not {type(layer).__name__}.")

@@ -8,9 +8,9 @@ import os
 import pickle
 import struct
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -58,6 +58,16 @@ class SavedModel:
         """The weights by name, as views of the file's bytes."""
         return dict(zip(sorted(self.program.parameters), _stored_tensors(self.weights)))
 
+    def with_parameters(self, values: Mapping[str, compat.paddle.Tensor]) -> SavedModel:
+        """The same program with these weights in place of its own, where it has those names."""
+        content = bytearray(self.weights)
+        for name, stored in zip(sorted(self.program.parameters), _stored_tensors(content)):
+            if name in values:
+                if tuple(values[name].shape) != stored.shape:
+                    raise ValueError(f"{name} no longer has the shape {list(stored.shape)}.")
+                stored[...] = values[name].numpy()
+        return replace(self, weights=bytes(content))
+
     def jit_layer(self) -> compat.paddle.nn.Layer:
         with self.on_disk() as prefix:
             if compat.PADDLE_3 and isinstance(self.program, PdmodelProgram):
@@ -72,11 +82,24 @@ class SavedModel:
     @contextmanager
     def on_disk(self) -> Iterator[str]:
         """The prefix of a short-lived copy, for Paddle to load."""
-        with tempfile.TemporaryDirectory(prefix="patta-") as folder:
+        with scratch_folder() as folder:
             Path(folder, "model" + self.path.suffix).write_bytes(self.content)
             if self.weights:
                 Path(folder, "model" + WEIGHTS_SUFFIX).write_bytes(self.weights)
             yield os.path.join(folder, "model")
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """A short-lived folder with an ASCII path, as on Windows Paddle can open no other.
+
+    %TEMP% holds the user's name there, so a folder that all users share may have to serve.
+    """
+    shared = [os.environ.get(name) for name in ("PUBLIC", "PROGRAMDATA")]
+    for parent in (tempfile.gettempdir(), *shared):
+        if parent and parent.isascii() and os.access(parent, os.W_OK):
+            with suppress(OSError):
+                return tempfile.TemporaryDirectory(prefix="patta-", dir=parent)
+    return tempfile.TemporaryDirectory(prefix="patta-")
 
 
 def prefix_of(path: str | os.PathLike[str]) -> str:
@@ -191,7 +214,7 @@ def _read_notes(program_path: Path, program: Program) -> bytes:
     return b""
 
 
-def _stored_tensors(content: bytes) -> Iterator[np.ndarray]:
+def _stored_tensors(content: bytes | bytearray) -> Iterator[np.ndarray]:
     """Tensors follow each other by name: version, level offsets, version, description, data."""
     stream = io.BytesIO(content)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -17,7 +16,7 @@ from ..views.steps import Step
 from . import programs
 from .calls import Call, PerSample
 from .files import SavedModel
-from .layers import evaluating, for_weights, layer_of, layers_of
+from .layers import copy_of, evaluating, for_weights, layer_of, layers_of
 from .outputs import OutputSpec, output_specs_of, recorded_spec
 from .specs import InputSpec, in_order, serve
 
@@ -244,5 +243,5 @@ class Adapter(Model):
             for layer in layers_of(self.function)
             if isinstance(layer, (ArrayLayer, *compat.LOADED_LAYERS))
         }
-        function = copy.deepcopy(self.function, stand_ins)
+        function = copy_of(self.function, stand_ins)
         return replace(self, function=function, on_gpu=None, on_runtime=False)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 import numpy as np
 
 from .. import arrays
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
+
+AnyLayer = TypeVar("AnyLayer", bound="paddle.nn.Layer")
 
 
 def layer_of(model: object) -> paddle.nn.Layer | None:
@@ -28,6 +32,32 @@ def layers_of(model: object) -> list[paddle.nn.Layer]:
     for layer in layers:
         layers += [child for child in layer._sub_layers.values() if child is not None]
     return layers
+
+
+def copy_of(layer: AnyLayer, stand_ins: Mapping[int, object] | None = None) -> AnyLayer:
+    """A deep copy, in which `stand_ins` replace the objects of those ids.
+
+    An RNN's scratch tensor is shared. Paddle 2 cannot copy it, as it holds no memory, and Paddle 3
+    would give the copy a name by which it passes for a weight.
+    """
+    memo = dict(stand_ins or {})
+    for part in layers_of(layer):
+        memo.update((id(x), x) for x in part._buffers.values() if not _holds_values(x))
+    return copy.deepcopy(layer, memo)
+
+
+def weights_of(layer: paddle.nn.Layer) -> dict[tuple[int, str], paddle.Tensor]:
+    """Its parameters and buffers, such as a batch norm's statistics, by sublayer and name."""
+    return {
+        (position, name): x
+        for position, part in enumerate(layers_of(layer))
+        for name, x in [*part._parameters.items(), *part._buffers.items()]
+        if _holds_values(x)
+    }
+
+
+def _holds_values(x: paddle.Tensor | None) -> bool:
+    return isinstance(x, paddle.Tensor) and x._is_initialized()
 
 
 def for_weights(x: Array, model: object) -> Array:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Callable
 
 from .. import arrays
 from ..arrays import Array, Nested
 from ..arrays.compat import paddle
 from ..support import checks
 from .backends.runtime import Runtime
-from .backends.settings import Settings
+from .backends.settings import PRECISIONS, Settings, other_accelerator
 from .files import SavedModel
 from .interface import Adapter, ArrayLayer, Model, Native, SavedAs, adapt
 from .outputs import as_returned, without_argmax
@@ -43,7 +45,8 @@ def load_model(
         backend: "auto" takes the fastest that proves right, and the model's `backend` says which.
             "openvino" and "inference" (Paddle Inference) ask for one. "jit" gives the slow
             `paddle.jit.load` layer, which has gradients.
-        device: "cpu", "gpu" or such as "gpu:1". The default is Paddle's current device.
+        device: "cpu", "gpu" or such as "gpu:1". The default is Paddle's current device. Another
+            accelerator, such as "npu:0", runs the "jit" layer.
         threads: How many cores to use. The default is all that this process may.
         precision: "fp32", or the faster "bf16" on a CPU and "fp16" on a GPU.
         output_names: The keys of the dict that the model returned before it was saved.
@@ -55,7 +58,12 @@ def load_model(
             f"load_model needs the path of a saved model, not {type(path).__name__}.{hint}"
         )
     checks.choice("backend", backend, ("auto", "openvino", "inference", "jit"))
-    if backend == "jit" and (device, threads, precision) != (None, None, "fp32"):
+    checks.choice("precision", precision, PRECISIONS)
+    accelerator = other_accelerator(device) if backend in ("auto", "jit") else None
+    if accelerator and precision != "fp32":
+        raise ValueError(f'On {accelerator} a model runs as it was saved, so use precision="fp32".')
+    is_plain = device in (None, accelerator) and threads is None and precision == "fp32"
+    if backend == "jit" and not is_plain:
         raise ValueError('device, threads and precision do not apply to backend="jit".')
     saved = SavedModel.read(path)
     program, output_specs = without_argmax(saved.program)
@@ -63,9 +71,11 @@ def load_model(
     names = None if output_names is None else _check_names(output_names, saved)
     specs = saved.program.inputs if check_shape else list(map(_any_size, saved.program.inputs))
     saved_as = SavedAs(specs, output_specs)
-    # Other accelerators than GPUs are only reached through Paddle's eager mode.
-    elsewhere = device is None and not paddle.get_device().startswith(("cpu", "gpu"))
-    if backend == "jit" or (backend == "auto" and elsewhere):
+    if accelerator not in (None, paddle.get_device()):
+        with _current_device(accelerator):
+            model = _load_jit(saved, saved_as, names)
+        model.forward = partial(_forward_on, accelerator, model.forward)
+    elif accelerator or backend == "jit":
         model = _load_jit(saved, saved_as, names)
     else:
         settings = Settings.of(device, threads, precision, backend)
@@ -157,6 +167,26 @@ def _load_jit(saved: SavedModel, saved_as: SavedAs, names: Sequence[str] | None)
     if names:
         layer.register_forward_post_hook(partial(_name_outputs, names))
     return layer
+
+
+@contextmanager
+def _current_device(device: str) -> Iterator[None]:
+    """Paddle loads weights to its current device, and runs its operators there."""
+    before = paddle.get_device()
+    paddle.set_device(device)
+    try:
+        yield
+    finally:
+        paddle.set_device(before)
+
+
+def _forward_on(device: str, forward: Callable[..., Nested], *inputs: Array) -> Nested:
+    """Run on that device, and bring the outputs back to the current one."""
+    if arrays.tracing():
+        return forward(*inputs)
+    with _current_device(device):
+        outputs = forward(*(x.to(device) for x in inputs))
+    return paddle.utils.map_structure(lambda x: x.to(paddle.get_device()), outputs)
 
 
 def _check_inputs(layer: paddle.nn.Layer, inputs: Sequence[Array]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from typing import Any, Callable
 
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
-from .files import SavedModel
+from .files import SavedModel, scratch_folder
 from .specs import InputSpec
 
 _OWN_PACKAGES = ("paddle", "patta")  # They know that a side may be free.
@@ -38,7 +37,7 @@ def save(layer: paddle.nn.Layer, specs: Sequence[InputSpec], prefix: str) -> Non
 
 def snapshot(layer: paddle.nn.Layer, specs: Sequence[InputSpec]) -> tuple[SavedModel, bool]:
     """The saved model, and whether the layer's Python code looked at a size that is free in it."""
-    with tempfile.TemporaryDirectory(prefix="patta-") as folder:
+    with scratch_folder() as folder:
         prefix = os.path.join(folder, "model")
         with _lock, _watching_free_sizes() as readers:
             save(layer, specs, prefix)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Sequence
 from functools import partial
@@ -13,9 +14,10 @@ from ..arrays.compat import paddle
 from ..engine.plan import Plan
 from ..models import saving
 from ..models.backends import first_line
+from ..models.backends.settings import eager_rounding
 from ..models.backends.trials import Trials, agree, smooth_inputs
 from ..models.calls import Spatial
-from ..models.files import SUFFIXES, find_program, is_json_program, prefix_of
+from ..models.files import SUFFIXES, find_program, is_json_program, prefix_of, scratch_folder
 from ..models.graph import Shape
 from ..models.loading import load_model
 from ..models.specs import InputSpec
@@ -67,17 +69,25 @@ def export(
             f"The wrapper does not run on inputs of shape {shape}: {trials.first_error}"
         )
     prefix.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".patta-", dir=prefix.parent) as folder:
+    with scratch_folder() as folder:
         draft = os.path.join(folder, "model")
         try:
             saving.save(_PlanAsLayer(plan), specs, draft)
         except Exception as error:  # The model's own code may raise anything.
             raise ValueError(f"The wrapper cannot be exported: {first_line(error)}") from error
         _verify(draft, trials)
-        suffix = find_program(draft).suffix
-        for end in sorted(SUFFIXES, key=lambda end: os.path.exists(draft + end), reverse=True):
-            _replace(Path(draft + end), Path(f"{prefix}{end}"))
-    return Path(f"{prefix}{suffix}")
+        _install(draft, prefix)
+        return Path(f"{prefix}{find_program(draft).suffix}")
+
+
+def _install(draft: str, prefix: Path) -> None:
+    """All the files reach the target's disk before any replaces an earlier model's."""
+    written = [end for end in SUFFIXES if os.path.exists(draft + end)]
+    with tempfile.TemporaryDirectory(prefix=".patta-", dir=prefix.parent) as folder:
+        for end in written:
+            shutil.copyfile(draft + end, Path(folder, "model" + end))
+        for end in sorted(SUFFIXES, key=lambda end: end not in written):
+            _replace(Path(folder, "model" + end), Path(f"{prefix}{end}"))
 
 
 def _replace(new: Path, old: Path) -> None:
@@ -135,7 +145,7 @@ def _verify(prefix: str, trials: Trials) -> None:
         except (ValueError, RuntimeError) as error:
             problem = first_line(error)
         else:
-            if agree(found, expected, _TOLERANCE):
+            if agree(found, expected, _TOLERANCE + eager_rounding()):
                 continue
             problem = "its results differ from the wrapper's"
         raise ValueError(

@@ -12,6 +12,7 @@ from ...arrays.compat import paddle
 from ...support import checks
 
 PRECISIONS = ("fp32", "bf16", "fp16")
+TF32_ROUNDING = 1e-2  # Recent GPUs round products to 10 bits, and each kernel in its own way.
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,32 @@ class Settings:
         """How far a result may be from Paddle's plain one, as a share of its largest value."""
         if self.precision != "fp32":
             return 0.1
-        return 1e-3 if self.gpu is None else 1e-2  # Recent GPUs round products to 10 bits.
+        return 1e-3 if self.gpu is None else TF32_ROUNDING
+
+
+def eager_rounding() -> float:
+    """How far two right ways to one result may differ on Paddle's current device, beyond a CPU."""
+    return 0 if paddle.get_device() == "cpu" else TF32_ROUNDING
+
+
+def other_accelerator(device: str | None) -> str | None:
+    """The device, such as "npu:0", if it is one that only Paddle's eager mode reaches."""
+    named = paddle.get_device() if device is None else device
+    if not isinstance(named, str) or named.startswith(("cpu", "gpu")):
+        return None
+    kinds = list(paddle.device.get_all_custom_device_type() or ())
+    if paddle.is_compiled_with_xpu():
+        kinds.append("xpu")
+    return named if device is None or named.partition(":")[0] in kinds else None
 
 
 def _gpu_of(device: str) -> int | None:
     """A bare "gpu" is the one that Paddle uses, or else the one that its launcher selected."""
     if not isinstance(device, str) or not re.fullmatch(r"cpu|gpu(:\d+)?", device):
-        raise ValueError(f'device must be "cpu", "gpu" or such as "gpu:1", not {device!r}.')
+        raise ValueError(
+            f'device must be "cpu", "gpu" or such as "gpu:1", not {device!r}. Another accelerator '
+            'needs a Paddle that is built for it, and load_model with backend "auto" or "jit".'
+        )
     if device == "cpu":
         return None
     named = paddle.get_device() if device == "gpu" else device
