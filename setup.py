@@ -26,6 +26,7 @@ setup(
     python_requires=">=3.9",
     install_requires=[
         "numpy>=1.21",
+        "platformdirs>=2",
         "shapely>=2",
         # Reports and policy files
         "jinja2",

@@ -9,6 +9,7 @@ import threading
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import paddle
@@ -20,12 +21,12 @@ from paddle.vision import ops
 from support import PADDLE_3, SegNet, close, eager, noise, save
 
 import patta as tta
-from patta.models.backends import candidates, fixed, inference, runtime
+from patta.models.backends import background, candidates, fixed, inference, runtime
+from patta.models.backends.agreement import agree
 from patta.models.backends.settings import Settings, has_bf16
-from patta.models.backends.trials import agree
 from patta.models.files import SavedModel
 
-pytestmark = pytest.mark.filterwarnings("error:.*slower path")
+pytestmark = [pytest.mark.filterwarnings("error:.*slower path"), pytest.mark.usefixtures("cache")]
 fast_backends = pytest.mark.parametrize("backend", ["openvino", "inference"])
 
 
@@ -150,10 +151,7 @@ def test_float64_is_not_narrowed(tmp_path):
 
 @pytest.mark.skipif(not PADDLE_3, reason="only a .json is judged operator by operator")
 @pytest.mark.parametrize("shape", [[None, 3, None, None], [2, 3, 9, 301]])
-def test_an_exported_flip_counts_in_float64_but_runs_on_openvino(
-    shape, segmenter, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(candidates, "PATIENCE_SECONDS", 30)
+def test_an_exported_flip_counts_in_float64_but_runs_on_openvino(shape, segmenter, tmp_path):
     views = tta.OneOf([tta.HorizontalFlip(), tta.Rotate90([90, 180])])
     wrapper = tta.SegmentationTTAWrapper(tta.load_model(segmenter[1]), views)
     model = tta.load_model(tta.export(wrapper, tmp_path, shape), "openvino")
@@ -204,9 +202,10 @@ def test_a_shape_that_keeps_coming_is_compiled_and_the_last_ones_are_kept(segmen
     net, model, widths = segmenter[0], tta.load_model(segmenter[1]), compiled_widths(monkeypatch)
     calls = [8, 8, 8, 9, 9, 10, 10, 9, 9, 8, 8]
     images = [noise(1, 3, 9, width, seed=i) for i, width in enumerate(calls)]
-    for x, found in zip(images, list(map(model, images))):
-        close(found, eager(net, x))
-    assert widths == [None, 8, 9, 10, 8]
+    for x in images:
+        close(model(x), eager(net, x))
+        background.wait()
+    assert [width for width, _ in groupby(widths)] == [None, 8, 9, 10, 8]
 
 
 @fast_backends
@@ -430,17 +429,24 @@ def test_a_loop_in_bf16(tmp_path):
 def test_a_predictor_that_crashes_hangs_or_fails_harms_nothing(segmenter, monkeypatch, factory):
     use_factory(monkeypatch, factory)
     monkeypatch.setattr(candidates, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(candidates, "PATIENCE_FACTOR", 1)
     with pytest.raises(ValueError, match=r'cannot run on "openvino".*(crashed or hung|no number)'):
         tta.load_model(segmenter[1], "openvino")(noise(1, 3, 8, 8))
 
 
-def test_a_predictor_that_is_slow_to_build_holds_a_call_up_once(segmenter, monkeypatch):
+def test_a_predictor_that_is_slow_to_build_holds_no_call_up(segmenter, monkeypatch):
     model, x = tta.load_model(segmenter[1]), noise(1, 3, 9, 8)
     model(x)
-    for name, value in {"PAYBACK": 0, "MIN_CALLS": 1, "MIN_PATIENCE_SECONDS": 0.1}.items():
+    for name, value in {"PAYBACK": 0, "MIN_CALLS": 1}.items():
         monkeypatch.setattr(fixed, name, value)
     use_factory(monkeypatch, partial(time.sleep, 600))
     widths = compiled_widths(monkeypatch)
     for _ in range(3):
         close(model(x), eager(segmenter[0], x))
+    (thread,) = (thread for thread in threading.enumerate() if thread.name == "patta-compile")
+    while thread.is_alive():
+        candidates.SANDBOX.interrupt()
+        thread.join(0.05)
+    close(model(x), eager(segmenter[0], x))
+    background.wait()
     assert widths == [8]

@@ -9,15 +9,21 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Callable, NamedTuple
 
+from ...arrays.compat import paddle
 from ..files import SavedModel
 from ..graph import Shape
 from . import Factory, first_line
+from .agreement import agree
 from .inference import Inference
-from .sandbox import SANDBOX, Failure
+from .sandbox import SANDBOX, Failure, Mishap, run_here
 from .settings import Settings
-from .trials import Trial, agree
+from .trials import Trial
 
-PATIENCE_SECONDS = 300
+# A trial has hung once it has taken so long, and so many times as long as its reference did.
+PATIENCE_SECONDS = 15
+PATIENCE_FACTOR = 20
+
+QUANTISED_TOLERANCE = 0.1  # Rounding tips single steps of 8 bits, and each tips more after it.
 OPENVINO_MODULE = f"{__package__}.openvino.predictor"
 
 # The operators that decide, and how many of their first inputs they go by.
@@ -35,17 +41,36 @@ class Candidate(NamedTuple):
     def factory(self, saved: SavedModel, shapes: Sequence[Shape]) -> Factory:
         return FACTORIES[self.backend](saved, self.settings, shapes)
 
-    def prove(self, factory: Factory, trials: Sequence[Trial], patience: float = 0) -> None:
-        """Run the trials in the sandbox, and raise Failure unless all pass."""
+    def prove(
+        self, factory: Factory, trials: Sequence[Trial], seconds: float, saved: SavedModel
+    ) -> None:
+        """Raise Failure unless the trials pass. Their reference took so many seconds."""
         calls, count = [trial.inputs for trial in trials], len(trials[0].expected)
+        patience = PATIENCE_SECONDS + PATIENCE_FACTOR * seconds
+        gpu, tolerance = self.settings.gpu, self.settings.tolerance
         try:
-            results = SANDBOX.run(factory, calls, count, patience or PATIENCE_SECONDS)
+            results = SANDBOX.run(factory, calls, count, patience)
+        except Failure:
+            if gpu is None or _sandbox_can_use(gpu):
+                raise
+            results = run_here(factory, calls, count)
         finally:
-            if self.settings.gpu is not None:  # Give its share of the GPU's memory back at once.
+            if gpu is not None:  # Give its share of the GPU's memory back at once.
                 SANDBOX.stop()
+        if saved.program.graph.is_quantised:
+            tolerance = max(tolerance, QUANTISED_TOLERANCE)
         for found, trial in zip(results, trials):
-            if not agree(found, trial.expected, self.settings.tolerance):
-                raise Failure("It gives other numbers than Paddle's plain operators.")
+            if not agree(found, trial.expected, tolerance):
+                raise Mishap("It gives other numbers than Paddle's plain operators.")
+
+
+def _sandbox_can_use(gpu: int) -> bool:
+    """A GPU in exclusive mode allows one process, and this is it."""
+    try:
+        SANDBOX.run(partial(paddle.to_tensor, 0, place=f"gpu:{gpu}"), [], 0, PATIENCE_SECONDS)
+    except Failure:
+        return False
+    return True
 
 
 def candidates_for(settings: Settings) -> Iterator[Candidate]:

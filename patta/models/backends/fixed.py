@@ -1,67 +1,167 @@
-"""Compiles a model again for each shape that keeps coming, which can be much faster."""
+"""Compiles a model for each shape that keeps coming, which can be much faster than for any."""
 
 from __future__ import annotations
 
+import math
 import time
-from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection, Sequence
+from functools import partial
 
 import numpy as np
 
 from ..files import SavedModel
 from . import Predictor
+from .background import Worker, fork_safe_lock
 from .candidates import Candidate
+from .inference import PADDLE_ERRORS
+from .proofs import Levels, Proof, ProofCache
 from .sandbox import Failure
 from .trials import Shapes, Trial, noise_like, shapes_of
 
-# A shape gets its own predictor after it has run for so many times as long as building one takes,
-# and for so many calls, as proving one takes two more.
-PAYBACK = 3
-MIN_CALLS = 10
-MIN_PATIENCE_SECONDS = 10
+# A shape is compiled in the background after so many calls, which took so many times as long as
+# compiling does. It takes longer if another must make room, or shapes would keep taking turns.
+MIN_CALLS = 5
+PAYBACK = 1
+PAYBACK_WHEN_FULL = 5
 
+MIN_PIXELS = 128 * 128  # A first batch that is no larger is too quick to be worth a wait.
 KEPT_SHAPES = 8
 KEPT_BYTES = 2**29  # Each predictor has a copy of the weights.
 _SANDBOX_SECONDS = 0.3
 
+Size = tuple[int, ...]
 
-class FixedShapes:
+
+class Predictors:
+    """A proved back end's general predictor and those of fixed shapes, each built when needed."""
+
     def __init__(
-        self, general: Predictor, candidate: Candidate, saved: SavedModel, build_seconds: float
+        self,
+        candidate: Candidate,
+        saved: SavedModel,
+        proof: Proof,
+        cache: ProofCache,
+        is_remembered: bool,
     ) -> None:
-        self.general, self.candidate, self.saved = general, candidate, saved
-        self.cost = _SANDBOX_SECONDS + 2 * build_seconds  # It is built there, and then here.
+        self.candidate, self.saved, self.proof, self.cache = candidate, saved, proof, cache
+        self.is_remembered = is_remembered
+        self.general: Predictor | None = None
+        self.build_seconds = 0.0
+        self.fixed: OrderedDict[Shapes, tuple[Predictor, Proof]] = OrderedDict()
         self.capacity = min(KEPT_SHAPES, 1 + KEPT_BYTES // (len(saved.weights) + 1))
-        self.predictors: OrderedDict[Shapes, Predictor] = OrderedDict()
-        self.calls: Counter[Shapes] = Counter()
-        self.is_worth_trying = True
+        is_free = any(None in shape for shape in proof.shapes)
+        self.is_worth_fixing = candidate.backend == "openvino" and is_free
+        self.met: set[Size] = set()  # The expected sizes that have come.
+        self.calls: Counter[Shapes] = Counter()  # On the general predictor, as are the seconds.
+        self.seconds: defaultdict[Shapes, float] = defaultdict(float)
+        self.worker = Worker()
+        self.lock = fork_safe_lock()
 
-    def __call__(self, inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
+    def run(
+        self,
+        inputs: Sequence[np.ndarray],
+        count: int,
+        levels: Levels,
+        expected: Collection[Size] | None,
+    ) -> list[np.ndarray]:
         shapes = shapes_of(inputs)
-        if shapes in self.predictors:
-            self.predictors.move_to_end(shapes)
-            return self.predictors[shapes](inputs, count)
-        start = time.perf_counter()
-        outputs = self.general(inputs, count)
-        self.calls[shapes] += 1
-        seconds = time.perf_counter() - start
-        is_due = self.calls[shapes] >= max(MIN_CALLS, PAYBACK * self.cost / seconds)
-        if is_due and self.is_worth_trying:
-            self._fix(noise_like(self.saved.program.inputs, inputs), seconds)
-        return outputs
+        with self.lock:
+            is_unfixed = self.is_worth_fixing and shapes not in self.fixed
+            if is_unfixed and self._is_worth_a_wait(shapes, levels, expected):
+                self._fix(inputs, levels)
+            if shapes in self.fixed and self.fixed[shapes][1].reaches(levels):
+                self.fixed.move_to_end(shapes)
+                return self.fixed[shapes][0](inputs, count)
+            outputs, seconds = self._run_general(inputs, count)
+            if self.is_worth_fixing:
+                self.calls[shapes] += 1
+                self.seconds[shapes] += seconds
+                if self._is_due(shapes, expected) and not self.worker.is_busy:
+                    del self.calls[shapes], self.seconds[shapes]
+                    self.worker.start(partial(self._fix, [x.copy() for x in inputs], levels))
+            return outputs
 
-    def _fix(self, inputs: list[np.ndarray], pass_seconds: float) -> None:
-        """OpenVINO fuses other operators for a fixed shape, so the new predictor is proved too."""
+    def release(self) -> None:
+        """Free their memory, until they are needed again."""
+        with self.lock:
+            self.general = None
+            for kept in (self.fixed, self.calls, self.seconds):
+                kept.clear()
+
+    def _run_general(
+        self, inputs: Sequence[np.ndarray], count: int
+    ) -> tuple[list[np.ndarray], float]:
+        """The outputs, and the seconds that they took."""
+        with self.lock:
+            if self.general is None:
+                start = time.perf_counter()
+                self.general = self.candidate.factory(self.saved, self.proof.shapes)()
+                self.build_seconds = time.perf_counter() - start
+            start = time.perf_counter()
+            return self.general(inputs, count), time.perf_counter() - start
+
+    def _image(self, shapes: Shapes) -> tuple[int, Size]:
+        """The batch and the size of a call's first image."""
+        for spec, shape in zip(self.saved.program.inputs, shapes):
+            if len(shape) >= 4:
+                return shape[0], shape[1:-1] if spec.channels_last else shape[2:]
+        return 0, ()
+
+    def _is_worth_a_wait(
+        self, shapes: Shapes, levels: Levels, expected: Collection[Size] | None
+    ) -> bool:
+        batch, size = self._image(shapes)
+        if expected is None:
+            if self.met or batch * math.prod(size) <= MIN_PIXELS:
+                return False
+            self.met.add(size)
+            # A mere guess is worth no trial of its own, if this run has needed none.
+            return not self.is_remembered or self._known(shapes, levels) is not None
+        if size not in expected or len(self.fixed) >= self.capacity:
+            return False
+        if size not in self.met:
+            self.met.add(size)
+            return True
+        # Another batch of that size would have to wait for the general predictor instead.
+        return self.general is None and self._known(shapes, levels) is not None
+
+    def _is_due(self, shapes: Shapes, expected: Collection[Size] | None) -> bool:
+        has_room = len(self.fixed) < self.capacity
+        if has_room and expected and self._image(shapes)[1] in expected:
+            return self.calls[shapes] > 1
+        cost = _SANDBOX_SECONDS + 2 * self.build_seconds  # It is built there, and then here.
+        payback = PAYBACK if has_room else PAYBACK * PAYBACK_WHEN_FULL
+        return self.calls[shapes] >= MIN_CALLS and self.seconds[shapes] >= payback * cost
+
+    def _known(self, shapes: Shapes, levels: Levels) -> Proof | None:
+        proof = self.cache.read(self.candidate, shapes)
+        return proof if proof and proof.reaches(levels) else None
+
+    def _fix(self, inputs: Sequence[np.ndarray], levels: Levels) -> None:
         shapes = shapes_of(inputs)
-        del self.calls[shapes]
-        # The user's call is waiting, and the compiler may hang on a graph once its shape is fixed.
-        patience = max(MIN_PATIENCE_SECONDS, 3 * (self.cost + pass_seconds))
         try:
-            trial = Trial(inputs, self.general(inputs, self.saved.program.output_count))
+            proof = self._known(shapes, levels) or self._prove(inputs)
+            if proof.refusal:
+                raise Failure(proof.refusal)
+            predictor = self.candidate.factory(self.saved, shapes)()
+        except (Failure, MemoryError):
+            self.is_worth_fixing = False
+            return
+        except PADDLE_ERRORS:  # The model cannot take this shape, as its call will say.
+            return
+        with self.lock:
+            self.fixed[shapes] = predictor, proof
+            if len(self.fixed) > self.capacity:
+                self.fixed.popitem(last=False)
+
+    def _prove(self, inputs: Sequence[np.ndarray]) -> Proof:
+        """OpenVINO fuses other operators for a fixed shape, so it must match the general one."""
+        shapes, noise = shapes_of(inputs), noise_like(self.saved.program.inputs, inputs)
+        outputs, seconds = self._run_general(noise, self.saved.program.output_count)
+        trials = [Trial(noise, outputs)]
+        proof = Proof.of(shapes, trials, self.cache.read(self.candidate, shapes))
+        with self.cache.recording(self.candidate, proof, shapes):
             factory = self.candidate.factory(self.saved, shapes)
-            self.candidate.prove(factory, [trial], patience)
-            self.predictors[shapes] = factory()
-        except (Failure, RuntimeError):
-            self.is_worth_trying = False
-        if len(self.predictors) > self.capacity:
-            self.predictors.popitem(last=False)
+            self.candidate.prove(factory, trials, self.build_seconds + seconds, self.saved)
+        return proof

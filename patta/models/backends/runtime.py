@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import itertools
-import os
-import threading
-import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Callable
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ... import arrays
 from ...arrays import Array
-from ...arrays.compat import paddle
 from ..files import SavedModel
-from . import Factory, Predictor, first_line
+from . import first_line
+from .agreement import agree
+from .background import fork_safe_lock
 from .candidates import Candidate, candidates_for, with_decisive_scores
-from .fixed import FixedShapes
+from .fixed import Predictors
 from .inference import PADDLE_ERRORS, Plain
+from .proofs import Levels, Proof, ProofCache, levels_of
 from .sandbox import SANDBOX, Failure
 from .settings import Settings
-from .trials import Shapes, Trials, agree, shapes_of
+from .trials import Shapes, Trials, shapes_of
 
 ALLOWED_FAILURES = 3  # A predictor is given up when it fails on so many calls that Paddle can run.
 SHAPES_PER_PREDICTOR = 200  # Predictors keep something of each shape, so they are built afresh.
@@ -40,34 +37,56 @@ class Runtime:
     def __init__(self, saved: SavedModel, settings: Settings, name: str = "") -> None:
         self.given, self.settings, self.name = saved, settings, name or saved.path.name
         self.saved = with_decisive_scores(saved)  # It may have more outputs than the given one.
-        self.plain = Plain(self.saved, settings)
-        self.trials = Trials(saved.program.inputs, self.plain.all_outputs)
+        self._plain: Plain | None = None
+        self._trials: Trials | None = None
+        self.cache = ProofCache(self.saved, settings)
         self.candidates = list(candidates_for(settings))  # Those that have not failed.
         self.reasons: list[str] = []  # Why the others did.
-        self.factory: Factory | None = None  # That of the first candidate, once it is proved.
-        self.predictor: Predictor | None = None
+        self.predictors: Predictors | None = None  # The first candidate's, once it is proved.
+        self.expected: set[tuple[int, ...]] | None = None
         self.failures = 0
         self.seen: set[Shapes] = set()
         self.max_batch: dict[Shapes, int] = {}  # By the shapes of one sample, once memory ran out.
         self.lock = fork_safe_lock()
+        proofs = map(self.cache.read, self.candidates)
+        if not any(proof and not proof.refusal for proof in proofs):
+            _ = self.plain  # A model that Paddle cannot load is an error at once.
         _keep_freed_memory()
 
     def __reduce__(self) -> tuple[type[Runtime], tuple[SavedModel, Settings, str]]:
         return Runtime, (self.given, self.settings, self.name)
 
     @property
+    def plain(self) -> Plain:
+        """It is slow to build, and a model whose trial is remembered may never need it."""
+        if self._plain is None:
+            self._plain = Plain(self.saved, self.settings)
+        return self._plain
+
+    @property
+    def trials(self) -> Trials:
+        if self._trials is None:
+            self._trials = Trials(self.saved.program.inputs, self.plain.all_outputs)
+        return self._trials
+
+    @property
     def backend(self) -> str:
         with self.lock:
-            self._choose(None)
-            return self.candidates[0].backend if self.factory else self.plain.backend
+            if self.predictors is None:
+                self._choose(None, ())
+            return self.candidates[0].backend if self.predictors else self.plain.backend
 
-    def __call__(self, *inputs: Array) -> list[Array]:
+    def expect(self, sizes: Iterable[Sequence[int]]) -> None:
+        """Say which image sizes will keep coming, so that each is compiled when it first does.
+
+        Until this is said, the first size that comes is taken for such a one.
+        """
+        self.expected = set(map(tuple, sizes))
+
+    def __call__(self, *inputs: Array) -> list[np.ndarray]:
+        """Outputs stay on the host, where every back end leaves them, and are merged there."""
         with self.lock:
-            outputs = self._within_memory(list(map(_on_host, inputs)))
-        # Paddle's operators run on its current device, whichever one holds their tensors.
-        if self.settings.gpu is not None and paddle.get_device() == f"gpu:{self.settings.gpu}":
-            return [paddle.to_tensor(x) for x in outputs]
-        return outputs
+            return self._within_memory(list(map(_on_host, inputs)))
 
     def _within_memory(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         """Halve a batch for which there is no room, and keep to that size."""
@@ -83,13 +102,15 @@ class Runtime:
         return _in_slices(self._within_memory, inputs, self.max_batch[sample])
 
     def _free_memory(self) -> None:
-        self.predictor = None
-        self.plain.release()
+        for holder in (self.predictors, self._plain):
+            if holder is not None:
+                holder.release()
         self.seen.clear()
 
     def _takes_samples_apart(self) -> bool:
         """Whether a trial's images, run one by one, give the outputs that they gave together."""
         count = self.given.program.output_count
+        self.trials.extend(None)
         for inputs, expected in self.trials.by_shapes.values():
             if {x.shape[:1] for x in inputs} == {(2,)}:
                 found = _in_slices(self._run, inputs, 1)
@@ -97,19 +118,20 @@ class Runtime:
         return False
 
     def _run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        count = self.given.program.output_count
-        self._choose(inputs)
-        self.seen.add(shapes_of(inputs))
+        count, shapes = self.given.program.output_count, shapes_of(inputs)
+        self.seen.add(shapes)
         if len(self.seen) > SHAPES_PER_PREDICTOR:
             self._free_memory()
-        if self.factory is None or not self.trials.cover(inputs) or not all(x.size for x in inputs):
+        levels = levels_of(inputs)
+        if levels is None:  # Back ends differ in what they make of NaN and infinity.
+            return self._run_plainly(inputs, count)
+        predictors = self._proved_for(shapes, levels) or self._choose(inputs, levels)
+        if predictors is None:
             return self._run_plainly(inputs, count)
         try:
-            if self.predictor is None:
-                self.predictor = self._build(self.factory)
-            return self.predictor(inputs, count)
+            return predictors.run(inputs, count, levels, self.expected)
         except PADDLE_ERRORS as error:
-            self.predictor = None  # An error may have spoilt it.
+            predictors.release()  # An error may have spoilt one.
             outputs = self._run_plainly(inputs, count)  # If this fails too, the input is at fault.
             self.failures += 1
             if self.failures == ALLOWED_FAILURES:
@@ -127,42 +149,62 @@ class Runtime:
                 f"{first_line(error)} {hint}"
             ) from error
 
-    def _choose(self, inputs: Sequence[np.ndarray] | None) -> None:
-        """Make sure that the first candidate is proved, and for calls such as this."""
-        if self.factory and (inputs is None or self.trials.cover(inputs)):
-            return
-        if self.candidates:
-            with suppress(Failure):  # The trial will say so.
-                SANDBOX.start(self.candidates[0].module)
-            if self.trials.extend(inputs):
-                self.factory = self.predictor = None
-        while self.candidates and self.trials.by_shapes and self.factory is None:
+    def _proved_for(self, shapes: Shapes, levels: Levels) -> Predictors | None:
+        is_proved = self.predictors is not None and self.predictors.proof.covers(shapes, levels)
+        return self.predictors if is_proved else None
+
+    def _choose(self, inputs: Sequence[np.ndarray] | None, levels: Levels) -> Predictors | None:
+        """Prove the first candidate that can be, for calls such as this, or else for any."""
+        while self.candidates:
             try:
-                self._prove(self.candidates[0])
+                self._prove(self.candidates[0], inputs, levels)
+                return self._proved_for(shapes_of(inputs or ()), levels)
             except Failure as failure:
                 self._give_up(str(failure))
-        if not self.candidates and self.settings.backend == "openvino":
+        if self.settings.backend == "openvino":
             raise Refusal(f'{self.name} cannot run on "openvino". {self.reasons[-1]}')
+        return None
 
-    def _prove(self, candidate: Candidate) -> None:
-        factory = candidate.factory(self.saved, self.trials.shapes)
-        candidate.prove(factory, list(self.trials.by_shapes.values()))
-        self.factory, self.failures = factory, 0
-        self.plain.release()
+    def _prove(
+        self, candidate: Candidate, inputs: Sequence[np.ndarray] | None, levels: Levels
+    ) -> None:
+        known = self.cache.read(candidate)
+        if known and (inputs is None or known.covers(shapes_of(inputs), levels)):
+            if known.refusal:
+                raise Failure(known.refusal)
+            self._adopt(known, is_remembered=True)
+            return
+        with suppress(Failure):  # The trial will say so.
+            SANDBOX.start(candidate.module)
+        has_changed = self._prepare_trials(inputs, levels)
+        if self.trials.by_shapes and (has_changed or self.predictors is None):
+            earlier = self.predictors.proof if self.predictors else known
+            trials = list(self.trials.by_shapes.values())
+            proof = Proof.of(self.trials.shapes, trials, earlier)
+            with self.cache.recording(candidate, proof):
+                factory = candidate.factory(self.saved, proof.shapes)
+                candidate.prove(factory, trials, self.trials.seconds, self.saved)
+            self.plain.release()
+            self._adopt(proof, is_remembered=False)
+
+    def _prepare_trials(self, inputs: Sequence[np.ndarray] | None, levels: Levels) -> bool:
+        """Make the trials speak for a call's values and shapes. Say if that changed them."""
+        trials, is_repeated = list(self.trials.by_shapes.values()), False
+        if inputs and trials and not Proof.of(self.trials.shapes, trials).reaches(levels):
+            is_repeated = self.trials.repeat(inputs)
+        return self.trials.extend(inputs) or is_repeated
+
+    def _adopt(self, proof: Proof, is_remembered: bool) -> None:
+        candidate = self.candidates[0]
+        self.predictors = Predictors(candidate, self.saved, proof, self.cache, is_remembered)
+        self.failures = 0
         if candidate.settings.precision != self.settings.precision:
             self._warn(f'in "fp32", not "{self.settings.precision}"')
-
-    def _build(self, factory: Factory) -> Predictor:
-        start = time.perf_counter()
-        predictor, candidate = factory(), self.candidates[0]
-        if candidate.backend == "openvino" and any(None in x for x in self.trials.shapes):
-            return FixedShapes(predictor, candidate, self.saved, time.perf_counter() - start)
-        return predictor
 
     def _give_up(self, reason: str) -> None:
         self.reasons.append(reason)
         self.candidates.pop(0)
-        self.factory = self.predictor = None
+        self.predictors = None
         if not self.candidates and self.settings.backend != "openvino":
             self._warn("on a slower path, as no fast one proved right")
 
@@ -189,38 +231,3 @@ def _in_slices(
 ) -> list[np.ndarray]:
     parts = [run([x[at : at + step] for x in inputs]) for at in range(0, len(inputs[0]), step)]
     return [np.concatenate(list(map(np.atleast_1d, outputs))) for outputs in zip(*parts)]
-
-
-# A fork waits for these locks, or its child would inherit them taken, and a model in mid-call.
-_numbers = itertools.count()
-_locks: WeakValueDictionary[int, threading.RLock] = WeakValueDictionary()
-_forking = threading.RLock()
-_held: dict[int, threading.RLock] = {}
-
-
-def fork_safe_lock() -> threading.RLock:
-    """A thread that takes several of these must take the older first."""
-    lock = _locks[next(_numbers)] = threading.RLock()
-    return lock
-
-
-def _take_all_locks() -> None:
-    _forking.acquire()
-    while waiting := sorted(_locks.copy().keys() - _held.keys()):
-        if (lock := _locks.get(waiting[0])) is not None:
-            lock.acquire()
-            _held[waiting[0]] = lock
-
-
-def _release_all_locks() -> None:
-    while _held:
-        _held.popitem()[1].release()
-    _forking.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_take_all_locks,
-        after_in_parent=_release_all_locks,
-        after_in_child=_release_all_locks,
-    )

@@ -25,15 +25,21 @@ IDLE_SECONDS = 20
 _IDLE_STATUS = 75  # The exit status of a process that had no job for so long.
 
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.serve(sys.argv[1])"
+_GREETING = b"patta's replies follow\n"  # What Python prints as it starts comes before this.
 
 
 class Failure(Exception):
-    """A predictor could not be built or run, or gave wrong numbers."""
+    """A back end cannot run a model."""
+
+
+class Mishap(Failure):
+    """A failure that other images or a quieter machine may not repeat, so it is not remembered."""
 
 
 class _Sandbox:
     def __init__(self) -> None:
         self.process: Popen[bytes] | None = None
+        self.has_greeted = False
         self.lock = threading.RLock()
 
     def start(self, module: str) -> Popen[bytes]:
@@ -47,8 +53,9 @@ class _Sandbox:
                     if getattr(sys, "frozen", False):  # There the executable is the application.
                         raise OSError("A frozen application cannot start Python.")
                     self.process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+                    self.has_greeted = False
                 except OSError as error:
-                    raise Failure(f"No process could be started to try it: {error}") from error
+                    raise Mishap(f"No process could be started to try it: {error}") from error
             return self.process
 
     def stop(self) -> None:
@@ -58,6 +65,11 @@ class _Sandbox:
                 process.kill()
                 with suppress(OSError), process:  # This closes its pipes and waits for it.
                     pass
+
+    def interrupt(self) -> None:
+        """End the job that another thread is waiting for."""
+        if (process := self.process) is not None:
+            process.kill()
 
     def run(
         self, factory: Factory, calls: Sequence[list[np.ndarray]], count: int, patience: float
@@ -72,18 +84,20 @@ class _Sandbox:
             assert process.stdout
             try:
                 job = factory, calls, count, patience
+                if not self.has_greeted:
+                    self.has_greeted = any(line.endswith(_GREETING) for line in process.stdout)
                 pickle.dump(job, process.stdin, pickle.HIGHEST_PROTOCOL)
                 process.stdin.flush()
                 reply = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
                 if process.wait() == _IDLE_STATUS:  # It ended just as the job came.
                     return self.run(*job)
-                reply = f"It crashed or hung, with exit status {process.returncode}."
+                reply = Mishap(f"It crashed or hung, with exit status {process.returncode}.")
             except BaseException:  # After an interruption, the next reply would be a stale one.
                 self.stop()
                 raise
-        if isinstance(reply, str):
-            raise Failure(reply)
+        if isinstance(reply, Failure):
+            raise reply
         return reply
 
 
@@ -97,6 +111,8 @@ def serve(module: str) -> None:
     """The sandbox's own loop. What the back ends print must not mix with the replies."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    replies.write(_GREETING)
+    replies.flush()
     with suppress(ImportError):
         import_module(module)
     while True:
@@ -111,12 +127,23 @@ def serve(module: str) -> None:
 
 def _answer(
     factory: Factory, calls: Sequence[list[np.ndarray]], count: int, patience: float
-) -> list[list[np.ndarray]] | str:
+) -> list[list[np.ndarray]] | Failure:
     faulthandler.dump_traceback_later(patience, exit=True)  # It works without the GIL.
+    try:
+        return run_here(factory, calls, count)
+    except Failure as failure:
+        return failure
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def run_here(
+    factory: Factory, calls: Sequence[list[np.ndarray]], count: int
+) -> list[list[np.ndarray]]:
+    predictor = None
     try:
         predictor = factory()
         return [predictor(inputs, count) for inputs in calls]
     except Exception as error:
-        return first_line(error)
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+        is_refused = predictor is None and not isinstance(error, (MemoryError, OSError))
+        raise (Failure if is_refused else Mishap)(first_line(error)) from error

@@ -1,20 +1,22 @@
 """Seeded random calls, on which a fast predictor must match a slow one before it is trusted.
 
-The user's own images are no test: a blank or tiny one hides most faults.
+The user's own images are no test: a blank or tiny one hides most faults. Nor is noise of the wrong
+size, which is a flat image to a model that scales its input. So a trial's image has some of both.
 """
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import Callable, NamedTuple
 
 import numpy as np
 
-from ... import arrays, functional
-from ...arrays import Array
+from ... import functional
 from ..graph import Shape
 from ..specs import InputSpec
 from . import first_line
+from .agreement import agree as agree
 
 Shapes = tuple[tuple[int, ...], ...]  # One for each input.
 
@@ -30,9 +32,8 @@ _LARGE_SIZES = (  # For wrappers that crop.
 )  # fmt: skip
 _WANTED = 2
 
-_TIPPED_SHARE = 0.005  # Rounding may tip so many close decisions, such as those of an argmax.
-_TIPPED_BOXES = 0.1  # One tipped decision of an NMS changes several boxes.
-_BOX_COLUMNS = (6, 10)  # A class and a score, then two or four corners.
+_ZERO_SHARE = 0.05
+_ZERO_SIDE = 8  # A larger flat patch would give scores that tie, in any order.
 
 
 class Trial(NamedTuple):
@@ -78,8 +79,43 @@ def smooth_inputs(specs: Sequence[InputSpec], shapes: Shapes) -> list[np.ndarray
 
 def noise_like(specs: Sequence[InputSpec], inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Random images beside a call's other inputs, for a model that needs those to make sense."""
-    noise = random_inputs(specs, shapes_of(inputs))
+    noise = _resembling(random_inputs(specs, shapes_of(inputs)), inputs)
     return [new if x.ndim > 2 else x.copy() for x, new in zip(inputs, noise)]
+
+
+def _resembling(noise: list[np.ndarray], inputs: Sequence[np.ndarray] | None) -> list[np.ndarray]:
+    """A trial's inputs, with images that are like a call's."""
+    if inputs is None:
+        inputs = [np.zeros(0) for _ in noise]
+    return [_image_like(x, real) if x.ndim > 2 else x for x, real in zip(noise, inputs)]
+
+
+def _image_like(noise: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """Noise in a real image's range, around a part of that image, and with exact zeros."""
+    random, image = np.random.default_rng(noise.shape), noise.copy()
+    sides = sorted(range(1, noise.ndim), key=lambda axis: noise.shape[axis])[-2:]
+    middle, corner = [slice(None)] * noise.ndim, [slice(None)] * noise.ndim
+    for axis in sides:
+        length = noise.shape[axis]
+        middle[axis] = slice(length // 4, 3 * length // 4)
+        corner[axis] = slice(min(_ZERO_SIDE, length // 4))
+    real = np.where(np.isfinite(real), real, 0)
+    if real.ndim == noise.ndim and real.any():
+        values = random.uniform(min(real.min(), 0), max(real.max(), 0), noise.shape)
+        image[...] = values if noise.dtype.kind == "f" else values.round()
+        part = image[tuple(middle)]
+        centred = [(np.arange(n) + (m - n) // 2) % m for n, m in zip(part.shape, real.shape)]
+        part[...] = real[np.ix_(*centred)]
+    image[tuple(corner)] = 0
+    image[random.random(noise.shape, "float32") < _ZERO_SHARE] = 0
+    return image
+
+
+def fits(shapes: Sequence[Shape], given: Shapes) -> bool:
+    return len(shapes) == len(given) and all(
+        len(shape) == len(sides) and all(a in (None, b) for a, b in zip(shape, sides))
+        for shape, sides in zip(shapes, given)
+    )
 
 
 class Trials:
@@ -95,21 +131,12 @@ class Trials:
         is_volume = any(len(spec.shape) > 4 for spec in specs)
         self.sizes = _VOLUME_SIZES if is_volume else _IMAGE_SIZES
         self.by_shapes: dict[Shapes, Trial] = {}
+        self.shapes: list[Shape] = []  # A side is free only if it differs between trials.
+        self.seconds = 0.0  # How long the reference has taken.
         self.is_started, self.first_error = False, ""
 
-    @property
-    def shapes(self) -> list[Shape]:
-        """A side is free only if it differs between trials."""
-        return [
-            tuple(sides[0] if len(set(sides)) == 1 else None for sides in zip(*seen))
-            for seen in zip(*self.by_shapes)
-        ]
-
     def cover(self, inputs: Sequence[np.ndarray]) -> bool:
-        return bool(self.by_shapes) and all(
-            len(known) == x.ndim and all(a in (None, b) for a, b in zip(known, x.shape))
-            for known, x in zip(self.shapes, inputs)
-        )
+        return fits(self.shapes, shapes_of(inputs))
 
     def extend(self, inputs: Sequence[np.ndarray] | None) -> bool:
         """Add small trials, then those that a call with these inputs needs. Say if any are new."""
@@ -120,14 +147,20 @@ class Trials:
             is_free = any(None in spec.shape[1:] for spec in self.specs)
             for small in self._shapes_at(self.sizes if is_free else self.sizes[:1]):
                 if len(self.by_shapes) < _WANTED:
-                    self._add(self.make_inputs(self.specs, small))
-        if inputs is not None and all(x.size for x in inputs):
+                    self._add(_resembling(self.make_inputs(self.specs, small), inputs))
+        if inputs is not None and all(x.size for x in inputs) and not self.cover(inputs):
             for batch in (1, 2):
                 if not self.cover(inputs):
-                    self._add(self.make_inputs(self.specs, self._batched(inputs, batch)))
+                    noise = self.make_inputs(self.specs, self._batched(inputs, batch))
+                    self._add(_resembling(noise, inputs))
             if not self.cover(inputs):
                 self._add(noise_like(self.specs, inputs))
         return len(self.by_shapes) > before
+
+    def repeat(self, inputs: Sequence[np.ndarray]) -> bool:
+        """Make each trial anew, with images that are like these. Say if any could be run."""
+        trials = list(self.by_shapes.values())
+        return sum(self._run(_resembling(trial.inputs, inputs)) for trial in trials) > 0
 
     def vary_every_free_side(self) -> bool:
         """Add trials until each free side has had two lengths. Say if that could be done."""
@@ -138,11 +171,21 @@ class Trials:
         return False
 
     def _add(self, inputs: list[np.ndarray]) -> None:
-        if (shapes := shapes_of(inputs)) not in self.by_shapes:
-            try:
-                self.by_shapes[shapes] = Trial(inputs, self.reference(inputs))
-            except Exception as error:  # Many models take only some sizes.
-                self.first_error = self.first_error or first_line(error)
+        if shapes_of(inputs) not in self.by_shapes and self._run(inputs):
+            self.shapes = [
+                tuple(sides[0] if len(set(sides)) == 1 else None for sides in zip(*seen))
+                for seen in zip(*self.by_shapes)
+            ]
+
+    def _run(self, inputs: list[np.ndarray]) -> bool:
+        start = time.perf_counter()
+        try:
+            self.by_shapes[shapes_of(inputs)] = Trial(inputs, self.reference(inputs))
+        except Exception as error:  # Many models take only some sizes.
+            self.first_error = self.first_error or first_line(error)
+            return False
+        self.seconds += time.perf_counter() - start
+        return True
 
     def _shapes_at(self, sizes: Sequence[tuple[int, Sequence[int]]]) -> list[Shapes]:
         found = (tuple(_filled(spec.shape, *size) for spec in self.specs) for size in sizes)
@@ -160,50 +203,3 @@ def _filled(shape: Shape, batch: int, sides: Sequence[int]) -> tuple[int, ...]:
     rest = list(sides[-2:] if len(shape) == 4 else sides)
     last_first = [side or (rest.pop() if rest else 3) for side in reversed(shape[1:])]
     return (shape[0] or batch, *reversed(last_first)) if shape else ()
-
-
-def agree(found: Sequence[Array], expected: Sequence[Array], tolerance: float) -> bool:
-    """Whether outputs are equal within `tolerance`, as a share of each one's largest value."""
-    pairs = list(zip(map(arrays.to_numpy, found), map(arrays.to_numpy, expected)))
-    has_boxes = any(_is_boxes(b) for _, b in pairs)
-    return len(found) == len(expected) and all(
-        _same_entries(a, b, tolerance)
-        or (_is_boxes(b) and _same_boxes(a, b, tolerance))
-        or (has_boxes and _same_counts(a, b))
-        for a, b in pairs
-    )
-
-
-def _largest(x: np.ndarray, axis: int | None = None) -> np.ndarray:
-    return np.abs(np.where(np.isfinite(x), x, 0)).max(axis, initial=0)
-
-
-def _same_entries(a: np.ndarray, b: np.ndarray, tolerance: float) -> bool:
-    if a.shape != b.shape:
-        return False
-    spread = _largest(b, 0 if _is_boxes(b) else None) if arrays.is_float(b) else 0
-    close = np.isclose(a, b, rtol=0, atol=tolerance * spread, equal_nan=True)
-    return (~close).sum() <= max(tolerance, _TIPPED_SHARE) * close.size
-
-
-def _is_boxes(x: np.ndarray) -> bool:
-    is_table = x.ndim == 2 and x.shape[1] in _BOX_COLUMNS and arrays.is_float(x)
-    return is_table and bool((x[:, 0] == x[:, 0].round()).all())
-
-
-def _same_boxes(a: np.ndarray, b: np.ndarray, tolerance: float) -> bool:
-    """Boxes whose scores tie may come in any order, and any of them may be the last one kept."""
-    if a.shape[1:] != b.shape[1:] or not _same_counts(np.array([len(a)]), np.array([len(b)])):
-        return False
-    slack = tolerance * _largest(b, 0)
-    slack[0] = 0
-    ties_with_last = a[:, 1] <= b[:, 1].min() + slack[1]
-    is_matched = np.array([(np.abs(b - row) <= slack).all(1).any() for row in a])
-    is_excused = ties_with_last & (np.abs(a[:, 1].min() - b[:, 1].min()) <= slack[1])
-    return bool(is_matched.any() and np.mean(is_matched | is_excused) >= 1 - _TIPPED_BOXES)
-
-
-def _same_counts(a: np.ndarray, b: np.ndarray) -> bool:
-    """The number of boxes in each image."""
-    are_counts = a.shape == b.shape and b.ndim == 1 and b.dtype.kind == "i"
-    return are_counts and bool((np.abs(a - b) <= _TIPPED_BOXES * b).all())

@@ -1,0 +1,91 @@
+"""Work that goes on beside the user's calls, and that neither a fork nor an exit may cut in two."""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import os
+import threading
+from contextlib import suppress
+from typing import Callable
+from weakref import WeakSet, WeakValueDictionary
+
+from .sandbox import SANDBOX
+
+_threads: WeakSet[threading.Thread] = WeakSet()
+_exiting = threading.Event()
+
+
+class Worker:
+    """Does one job at a time. A job may take only those locks that are newer than its worker."""
+
+    def __init__(self) -> None:
+        self.lock = fork_safe_lock()
+        self.thread: threading.Thread | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self.thread is not None and self.thread.is_alive()
+
+    def start(self, job: Callable[[], None]) -> None:
+        def work() -> None:
+            with self.lock:
+                if not _exiting.is_set():
+                    job()
+
+        self.thread = threading.Thread(target=work, name="patta-compile", daemon=True)
+        _threads.add(self.thread)
+        with suppress(RuntimeError):  # Python is exiting, or has no thread to spare.
+            self.thread.start()
+
+
+def wait() -> None:
+    """Until the jobs that have been started are done."""
+    for thread in list(_threads):
+        if thread.is_alive():
+            thread.join()
+
+
+@atexit.register
+def _end_jobs() -> None:
+    """Python would abort if it ended while a thread is in OpenVINO. A trial is not waited for."""
+    _exiting.set()
+    for thread in list(_threads):
+        while thread.is_alive():
+            SANDBOX.interrupt()
+            thread.join(0.02)
+
+
+# A fork waits for these locks, or its child would inherit them taken, and a model in mid-call.
+_numbers = itertools.count()
+_locks: WeakValueDictionary[int, threading.RLock] = WeakValueDictionary()
+_forking = threading.RLock()
+_held: dict[int, threading.RLock] = {}
+
+
+def fork_safe_lock() -> threading.RLock:
+    """A thread that takes several of these must take the older first."""
+    lock = _locks[next(_numbers)] = threading.RLock()
+    return lock
+
+
+def _take_all_locks() -> None:
+    _forking.acquire()
+    while waiting := sorted(_locks.copy().keys() - _held.keys()):
+        if (lock := _locks.get(waiting[0])) is not None:
+            lock.acquire()
+            _held[waiting[0]] = lock
+
+
+def _release_all_locks() -> None:
+    while _held:
+        _held.popitem()[1].release()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_take_all_locks,
+        after_in_parent=_release_all_locks,
+        after_in_child=_release_all_locks,
+    )
