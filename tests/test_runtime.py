@@ -9,7 +9,6 @@ import threading
 import time
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 import paddle
@@ -18,6 +17,7 @@ from differential import Link, compare, loaded, with_statistics
 from paddle import nn
 from paddle.nn import functional as F
 from paddle.vision import ops
+from runtime_support import noting
 from support import PADDLE_3, SegNet, close, eager, noise, save
 
 import patta as tta
@@ -179,21 +179,9 @@ def test_a_reshape_that_guards_a_graph_fails(tmp_path, form):
             model(bad)
 
 
-def noting(monkeypatch, owner, name, note):
-    """Lists what `note` makes of the arguments of each call of a function."""
-    notes, original = [], getattr(owner, name)
-
-    def noted(*args, **kwargs):
-        notes.append(note(*args, **kwargs))
-        return original(*args, **kwargs)
-
-    monkeypatch.setattr(owner, name, noted)
-    return notes
-
-
 def compiled_widths(monkeypatch):
     """The width for which each predictor is made from now on. None is any."""
-    return noting(monkeypatch, candidates.Candidate, "factory", lambda *args: args[-1][0][3])
+    return noting(monkeypatch, candidates.Candidate, "build", lambda *args: args[2][0][3])
 
 
 def test_a_shape_that_keeps_coming_is_compiled_and_the_last_ones_are_kept(segmenter, monkeypatch):
@@ -205,7 +193,7 @@ def test_a_shape_that_keeps_coming_is_compiled_and_the_last_ones_are_kept(segmen
     for x in images:
         close(model(x), eager(net, x))
         background.wait()
-    assert [width for width, _ in groupby(widths)] == [None, 8, 9, 10, 8]
+    assert widths == [None, 8, 9, 10, 8]
 
 
 @fast_backends
@@ -213,9 +201,7 @@ def test_a_predictor_does_not_gather_shapes_for_ever(segmenter, monkeypatch, bac
     monkeypatch.setattr(runtime, "SHAPES_PER_PREDICTOR", 3)
     model = tta.load_model(segmenter[1], backend)
     assert model.backend == backend
-    module = sys.modules[candidates.Candidate(backend, None).module]
-    kind = module.OpenVino if backend == "openvino" else module.Inference
-    builds, counts = noting(monkeypatch, kind, "__init__", lambda *_, **__: None), []
+    builds, counts = noting(monkeypatch, candidates.Candidate, "build", lambda *_: None), []
     for width in (8, 9, 10, 8, 11):
         close(model(noise(1, 3, 9, width)), eager(segmenter[0], noise(1, 3, 9, width)))
         counts.append(len(builds))
@@ -440,7 +426,7 @@ def test_a_predictor_that_is_slow_to_build_holds_no_call_up(segmenter, monkeypat
     for name, value in {"PAYBACK": 0, "MIN_CALLS": 1}.items():
         monkeypatch.setattr(fixed, name, value)
     use_factory(monkeypatch, partial(time.sleep, 600))
-    widths = compiled_widths(monkeypatch)
+    widths = noting(monkeypatch, candidates.Candidate, "prove", lambda *args: args[2][0][3])
     for _ in range(3):
         close(model(x), eager(segmenter[0], x))
     (thread,) = (thread for thread in threading.enumerate() if thread.name == "patta-compile")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -12,7 +13,7 @@ from typing import Callable, NamedTuple
 from ...arrays.compat import paddle
 from ..files import SavedModel
 from ..graph import Shape
-from . import Factory, first_line
+from . import Factory, Predictor, first_line
 from .agreement import agree
 from .inference import Inference
 from .sandbox import SANDBOX, Failure, Mishap, run_here
@@ -25,6 +26,7 @@ PATIENCE_FACTOR = 20
 
 QUANTISED_TOLERANCE = 0.1  # Rounding tips single steps of 8 bits, and each tips more after it.
 OPENVINO_MODULE = f"{__package__}.openvino.predictor"
+_COMPILED_MODULE = f"{__package__}.compiled"
 
 # The operators that decide, and how many of their first inputs they go by.
 _DECISIONS = {"argmax": 1, "multiclass_nms3": 2, "matrix_nms": 2}
@@ -41,27 +43,41 @@ class Candidate(NamedTuple):
     def factory(self, saved: SavedModel, shapes: Sequence[Shape]) -> Factory:
         return FACTORIES[self.backend](saved, self.settings, shapes)
 
+    def build(self, saved: SavedModel, shapes: Sequence[Shape], compiled: bytes) -> Predictor:
+        """Load a predictor from what its trial gave, or else make it anew."""
+        if compiled:
+            with suppress(RuntimeError):
+                return import_module(_COMPILED_MODULE).Loaded(compiled)
+        return self.factory(saved, shapes)()
+
     def prove(
-        self, factory: Factory, trials: Sequence[Trial], seconds: float, saved: SavedModel
-    ) -> None:
-        """Raise Failure unless the trials pass. Their reference took so many seconds."""
+        self, saved: SavedModel, shapes: Sequence[Shape], trials: Sequence[Trial], seconds: float
+    ) -> bytes:
+        """Raise Failure unless the trials pass. Their reference took so many seconds.
+
+        It gives the compiled model, if the back end can hand one over.
+        """
+        factory = self.factory(saved, shapes)
+        if self.backend == "openvino":
+            factory = partial(import_module(_COMPILED_MODULE).reloaded, factory)
         calls, count = [trial.inputs for trial in trials], len(trials[0].expected)
         patience = PATIENCE_SECONDS + PATIENCE_FACTOR * seconds
         gpu, tolerance = self.settings.gpu, self.settings.tolerance
         try:
-            results = SANDBOX.run(factory, calls, count, patience)
+            reply = SANDBOX.run(factory, calls, count, patience)
         except Failure:
             if gpu is None or _sandbox_can_use(gpu):
                 raise
-            results = run_here(factory, calls, count)
+            reply = run_here(factory, calls, count)
         finally:
             if gpu is not None:  # Give its share of the GPU's memory back at once.
                 SANDBOX.stop()
         if saved.program.graph.is_quantised:
             tolerance = max(tolerance, QUANTISED_TOLERANCE)
-        for found, trial in zip(results, trials):
+        for found, trial in zip(reply.outputs, trials):
             if not agree(found, trial.expected, tolerance):
                 raise Mishap("It gives other numbers than Paddle's plain operators.")
+        return reply.compiled
 
 
 def _sandbox_can_use(gpu: int) -> bool:

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from ..files import SavedModel
+from ..graph import Shape
 from . import Predictor
 from .background import Worker, fork_safe_lock
 from .candidates import Candidate
@@ -29,6 +30,7 @@ MIN_PIXELS = 128 * 128  # A first batch that is no larger is too quick to be wor
 KEPT_SHAPES = 8
 KEPT_BYTES = 2**29  # Each predictor has a copy of the weights.
 _SANDBOX_SECONDS = 0.3
+_LOADS_PER_COMPILE = 5  # Compiling takes about so many times as long as loading the result.
 
 Size = tuple[int, ...]
 
@@ -42,12 +44,13 @@ class Predictors:
         saved: SavedModel,
         proof: Proof,
         cache: ProofCache,
-        is_remembered: bool,
+        compiled: bytes | None,
     ) -> None:
+        """`compiled` is what the trial gave, or None if its proof came from the cache."""
         self.candidate, self.saved, self.proof, self.cache = candidate, saved, proof, cache
-        self.is_remembered = is_remembered
+        self.is_remembered, self.compiled = compiled is None, compiled
         self.general: Predictor | None = None
-        self.build_seconds = 0.0
+        self.compile_seconds = 0.0
         self.fixed: OrderedDict[Shapes, tuple[Predictor, Proof]] = OrderedDict()
         self.capacity = min(KEPT_SHAPES, 1 + KEPT_BYTES // (len(saved.weights) + 1))
         is_free = any(None in shape for shape in proof.shapes)
@@ -82,12 +85,18 @@ class Predictors:
                     self.worker.start(partial(self._fix, [x.copy() for x in inputs], levels))
             return outputs
 
-    def release(self) -> None:
+    def release(self, keep_fixed: bool = False) -> None:
         """Free their memory, until they are needed again."""
         with self.lock:
             self.general = None
-            for kept in (self.fixed, self.calls, self.seconds):
-                kept.clear()
+            self.calls.clear()
+            self.seconds.clear()
+            if not keep_fixed:
+                self.fixed.clear()
+
+    def _build(self, shapes: Sequence[Shape], compiled: bytes | None) -> Predictor:
+        compiled = compiled or self.cache.read_compiled(self.candidate, shapes)
+        return self.candidate.build(self.saved, shapes, compiled)
 
     def _run_general(
         self, inputs: Sequence[np.ndarray], count: int
@@ -96,8 +105,8 @@ class Predictors:
         with self.lock:
             if self.general is None:
                 start = time.perf_counter()
-                self.general = self.candidate.factory(self.saved, self.proof.shapes)()
-                self.build_seconds = time.perf_counter() - start
+                self.general, self.compiled = self._build(self.proof.shapes, self.compiled), None
+                self.compile_seconds = _LOADS_PER_COMPILE * (time.perf_counter() - start)
             start = time.perf_counter()
             return self.general(inputs, count), time.perf_counter() - start
 
@@ -130,7 +139,7 @@ class Predictors:
         has_room = len(self.fixed) < self.capacity
         if has_room and expected and self._image(shapes)[1] in expected:
             return self.calls[shapes] > 1
-        cost = _SANDBOX_SECONDS + 2 * self.build_seconds  # It is built there, and then here.
+        cost = _SANDBOX_SECONDS + self.compile_seconds
         payback = PAYBACK if has_room else PAYBACK * PAYBACK_WHEN_FULL
         return self.calls[shapes] >= MIN_CALLS and self.seconds[shapes] >= payback * cost
 
@@ -141,10 +150,11 @@ class Predictors:
     def _fix(self, inputs: Sequence[np.ndarray], levels: Levels) -> None:
         shapes = shapes_of(inputs)
         try:
-            proof = self._known(shapes, levels) or self._prove(inputs)
+            known = self._known(shapes, levels)
+            proof, compiled = (known, None) if known else self._prove(inputs)
             if proof.refusal:
                 raise Failure(proof.refusal)
-            predictor = self.candidate.factory(self.saved, shapes)()
+            predictor = self._build(shapes, compiled)
         except (Failure, MemoryError):
             self.is_worth_fixing = False
             return
@@ -155,13 +165,13 @@ class Predictors:
             if len(self.fixed) > self.capacity:
                 self.fixed.popitem(last=False)
 
-    def _prove(self, inputs: Sequence[np.ndarray]) -> Proof:
+    def _prove(self, inputs: Sequence[np.ndarray]) -> tuple[Proof, bytes]:
         """OpenVINO fuses other operators for a fixed shape, so it must match the general one."""
         shapes, noise = shapes_of(inputs), noise_like(self.saved.program.inputs, inputs)
         outputs, seconds = self._run_general(noise, self.saved.program.output_count)
-        trials = [Trial(noise, outputs)]
+        trials, seconds = [Trial(noise, outputs)], seconds + self.compile_seconds
         proof = Proof.of(shapes, trials, self.cache.read(self.candidate, shapes))
         with self.cache.recording(self.candidate, proof, shapes):
-            factory = self.candidate.factory(self.saved, shapes)
-            self.candidate.prove(factory, trials, self.build_seconds + seconds, self.saved)
-        return proof
+            compiled = self.candidate.prove(self.saved, shapes, trials, seconds)
+        self.cache.write_compiled(self.candidate, shapes, compiled)
+        return proof, compiled

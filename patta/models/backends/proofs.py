@@ -1,6 +1,7 @@
 """What a passed trial speaks for, and the cache that remembers it from one run to the next.
 
-The cache holds one small JSON file for each proof. Any trouble with it only costs another trial.
+The cache holds each proof as JSON, and the models that OpenVINO compiled for them. Any trouble with
+it only costs another trial or another compile.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import math
 import os
 import platform
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -37,7 +39,10 @@ Levels = Sequence[Optional[int]]
 _LEVELS_BELOW, _LEVELS_ABOVE = 10, 3
 _OVERFLOW = 2.0**63  # Its square is infinite in float32. Some rasters mark a gap with such a value.
 
-KEPT_PROOFS = 1000
+# Past either limit, the files that were used longest ago are deleted.
+KEPT_FILES = 1000
+KEPT_BYTES = 2**29
+_LARGEST_FILE = KEPT_BYTES // 2
 
 
 def levels_of(inputs: Sequence[np.ndarray]) -> Levels | None:
@@ -90,22 +95,18 @@ class ProofCache:
         self.key = content, saved.program.output_count, _software(settings), _processor(settings)
 
     def read(self, candidate: Candidate, shapes: Shapes | None = None) -> Proof | None:
-        path = self._path(candidate, shapes)
-        try:
-            checksum, text = path.read_text("utf-8").split("\n")
-        except (OSError, ValueError):
-            return None
-        if checksum != _digest(path.name + text):
-            return None
-        covered, ranges, refusal = json.loads(text)
-        return Proof(tuple(map(tuple, covered)), ranges, refusal)
+        """The proof of the general predictor, or of the one for these shapes."""
+        if content := _read(self._path(candidate, shapes, ".proof")):
+            covered, ranges, refusal = json.loads(content)
+            return Proof(tuple(map(tuple, covered)), ranges, refusal)
+        return None
 
     @contextmanager
     def recording(
         self, candidate: Candidate, proof: Proof, shapes: Shapes | None = None
     ) -> Iterator[None]:
         """Remember how the trial in this block ends."""
-        path = self._path(candidate, shapes)
+        path = self._path(candidate, shapes, ".proof")
         try:
             yield
         except Mishap:
@@ -113,27 +114,50 @@ class ProofCache:
                 path.unlink()
             raise
         except Failure as failure:
-            self._write(path, proof._replace(refusal=str(failure)))
+            _write(path, json.dumps(proof._replace(refusal=str(failure))).encode())
             raise
-        self._write(path, proof)
+        _write(path, json.dumps(proof).encode())
 
-    def _write(self, path: Path, proof: Proof) -> None:
-        """The checksum also tells a file that two processes wrote at once."""
-        text = json.dumps(proof)
-        with suppress(OSError):
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            path.write_text(f"{_digest(path.name + text)}\n{text}", "utf-8")
-            paths = list(self.folder.glob("*.proof"))
-            if len(paths) > KEPT_PROOFS:
-                for old in sorted(paths, key=os.path.getmtime)[: len(paths) // 2]:
-                    old.unlink()
+    def read_compiled(self, candidate: Candidate, shapes: Sequence[Shape]) -> bytes:
+        return _read(self._path(candidate, shapes, ".model"))
 
-    def _path(self, candidate: Candidate, shapes: Shapes | None) -> Path:
-        return self.folder / f"{_digest(repr((self.key, candidate, shapes)))}.proof"
+    def write_compiled(self, candidate: Candidate, shapes: Sequence[Shape], model: bytes) -> None:
+        if 0 < len(model) <= _LARGEST_FILE:
+            _write(self._path(candidate, shapes, ".model"), model)
+
+    def _path(self, candidate: Candidate, shapes: Sequence[Shape] | None, suffix: str) -> Path:
+        key = repr((self.key, candidate, shapes)).encode()
+        return self.folder / (hashlib.sha256(key).hexdigest()[:32] + suffix)
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+def _checksum(path: Path, content: bytes) -> bytes:
+    """It tells a file that was damaged, or that two processes wrote at once."""
+    return zlib.crc32(content, zlib.crc32(path.name.encode())).to_bytes(4, "big")
+
+
+def _read(path: Path) -> bytes:
+    """Empty if the file is missing or damaged."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            checksum, content = file.read(4), file.read()
+    except OSError:
+        return b""
+    with suppress(OSError):
+        os.utime(path)
+    return content if checksum == _checksum(path, content) else b""
+
+
+def _write(path: Path, content: bytes) -> None:
+    with suppress(OSError):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.writelines([_checksum(path, content), content])
+        files = [x for x in os.scandir(path.parent) if x.name.endswith((".proof", ".model"))]
+        files.sort(key=lambda entry: entry.stat().st_mtime, reverse=True)
+        totals = itertools.accumulate(entry.stat().st_size for entry in files)
+        for count, (entry, total) in enumerate(zip(files, totals)):
+            if count >= KEPT_FILES or total > KEPT_BYTES:
+                os.unlink(entry)
 
 
 def _software(settings: Settings) -> list[object]:

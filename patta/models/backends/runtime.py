@@ -101,10 +101,11 @@ class Runtime:
                 self.max_batch[sample] = (batch + 1) // 2
         return _in_slices(self._within_memory, inputs, self.max_batch[sample])
 
-    def _free_memory(self) -> None:
-        for holder in (self.predictors, self._plain):
-            if holder is not None:
-                holder.release()
+    def _free_memory(self, keep_fixed: bool = False) -> None:
+        if self.predictors:
+            self.predictors.release(keep_fixed)
+        if self._plain:
+            self._plain.release()
         self.seen.clear()
 
     def _takes_samples_apart(self) -> bool:
@@ -121,7 +122,7 @@ class Runtime:
         count, shapes = self.given.program.output_count, shapes_of(inputs)
         self.seen.add(shapes)
         if len(self.seen) > SHAPES_PER_PREDICTOR:
-            self._free_memory()
+            self._free_memory(keep_fixed=True)
         levels = levels_of(inputs)
         if levels is None:  # Back ends differ in what they make of NaN and infinity.
             return self._run_plainly(inputs, count)
@@ -130,6 +131,8 @@ class Runtime:
             return self._run_plainly(inputs, count)
         try:
             return predictors.run(inputs, count, levels, self.expected)
+        except FloatingPointError:  # The back end declines these values, and is none the worse.
+            return self._run_plainly(inputs, count)
         except PADDLE_ERRORS as error:
             predictors.release()  # An error may have spoilt one.
             outputs = self._run_plainly(inputs, count)  # If this fails too, the input is at fault.
@@ -172,7 +175,7 @@ class Runtime:
         if known and (inputs is None or known.covers(shapes_of(inputs), levels)):
             if known.refusal:
                 raise Failure(known.refusal)
-            self._adopt(known, is_remembered=True)
+            self._adopt(known, None)
             return
         with suppress(Failure):  # The trial will say so.
             SANDBOX.start(candidate.module)
@@ -182,10 +185,10 @@ class Runtime:
             trials = list(self.trials.by_shapes.values())
             proof = Proof.of(self.trials.shapes, trials, earlier)
             with self.cache.recording(candidate, proof):
-                factory = candidate.factory(self.saved, proof.shapes)
-                candidate.prove(factory, trials, self.trials.seconds, self.saved)
+                compiled = candidate.prove(self.saved, proof.shapes, trials, self.trials.seconds)
+            self.cache.write_compiled(candidate, proof.shapes, compiled)
             self.plain.release()
-            self._adopt(proof, is_remembered=False)
+            self._adopt(proof, compiled)
 
     def _prepare_trials(self, inputs: Sequence[np.ndarray] | None, levels: Levels) -> bool:
         """Make the trials speak for a call's values and shapes. Say if that changed them."""
@@ -194,9 +197,9 @@ class Runtime:
             is_repeated = self.trials.repeat(inputs)
         return self.trials.extend(inputs) or is_repeated
 
-    def _adopt(self, proof: Proof, is_remembered: bool) -> None:
+    def _adopt(self, proof: Proof, compiled: bytes | None) -> None:
         candidate = self.candidates[0]
-        self.predictors = Predictors(candidate, self.saved, proof, self.cache, is_remembered)
+        self.predictors = Predictors(candidate, self.saved, proof, self.cache, compiled)
         self.failures = 0
         if candidate.settings.precision != self.settings.precision:
             self._warn(f'in "fp32", not "{self.settings.precision}"')

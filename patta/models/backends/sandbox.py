@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from subprocess import DEVNULL, PIPE, Popen
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,11 @@ class Failure(Exception):
 
 class Mishap(Failure):
     """A failure that other images or a quieter machine may not repeat, so it is not remembered."""
+
+
+class Reply(NamedTuple):
+    outputs: list[list[np.ndarray]]  # For each call.
+    compiled: bytes  # What another process can load the predictor from, if anything.
 
 
 class _Sandbox:
@@ -73,7 +79,7 @@ class _Sandbox:
 
     def run(
         self, factory: Factory, calls: Sequence[list[np.ndarray]], count: int, patience: float
-    ) -> list[list[np.ndarray]]:
+    ) -> Reply:
         """Build a predictor there, and give its first `count` outputs for each call.
 
         The process is ended after `patience` seconds.
@@ -127,7 +133,7 @@ def serve(module: str) -> None:
 
 def _answer(
     factory: Factory, calls: Sequence[list[np.ndarray]], count: int, patience: float
-) -> list[list[np.ndarray]] | Failure:
+) -> Reply | Failure:
     faulthandler.dump_traceback_later(patience, exit=True)  # It works without the GIL.
     try:
         return run_here(factory, calls, count)
@@ -137,13 +143,15 @@ def _answer(
         faulthandler.cancel_dump_traceback_later()
 
 
-def run_here(
-    factory: Factory, calls: Sequence[list[np.ndarray]], count: int
-) -> list[list[np.ndarray]]:
+def run_here(factory: Factory, calls: Sequence[list[np.ndarray]], count: int) -> Reply:
     predictor = None
     try:
         predictor = factory()
-        return [predictor(inputs, count) for inputs in calls]
+        outputs = [predictor(inputs, count) for inputs in calls]
+        return Reply(outputs, getattr(predictor, "compiled", b""))
     except Exception as error:
-        is_refused = predictor is None and not isinstance(error, (MemoryError, OSError))
-        raise (Failure if is_refused else Mishap)(first_line(error)) from error
+        reason = first_line(error)
+        lacks_room = isinstance(error, (MemoryError, OSError)) or "alloc" in reason
+        if predictor is None and not lacks_room:
+            raise Failure(reason) from error
+        raise Mishap(reason) from error

@@ -1,0 +1,54 @@
+"""Carries a model that OpenVINO has compiled out of the sandbox, and into later runs.
+
+Loading one takes a fifth of the time that compiling does, and lets other threads run meanwhile.
+"""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+
+from . import Factory, Predictor
+from .openvino.library import ov
+from .openvino.predictor import OpenVino
+
+
+class Loaded(OpenVino):
+    compiled = b""  # Only the sandbox's keeps a copy, to send with its reply.
+
+    def __init__(self, compiled: bytes) -> None:
+        """`compiled` is a line of JSON, and then what OpenVINO exported."""
+        header, _, content = compiled.partition(b"\n")
+        self.names, options = json.loads(header)
+        model = ov.Core().import_model(content, "CPU", options)
+        if _options_of(model) != options:  # With fewer cores, it might swallow errors.
+            raise RuntimeError("It was compiled for other threads.")
+        self.request = model.create_infer_request()
+        self.verdict = len(model.outputs) - 1
+        self.known_outputs = {
+            index: (tuple(port.shape), port.element_type.to_dtype())
+            for index, port in enumerate(model.outputs)
+            if port.partial_shape.is_static and port.shape
+        }
+
+
+def reloaded(factory: Factory) -> Predictor:
+    """A predictor as other processes will load it, since that is the one to try."""
+    predictor = factory()
+    if type(predictor) is OpenVino:
+        model = predictor.request.get_compiled_model()
+        header = json.dumps([predictor.names, _options_of(model)]).encode()
+        with suppress(RuntimeError):  # Then each process compiles it for itself.
+            compiled = b"\n".join([header, model.export_model().getvalue()])
+            predictor = Loaded(compiled)
+            predictor.compiled = compiled
+    return predictor
+
+
+def _options_of(model: ov.CompiledModel) -> dict[str, object]:
+    return {
+        "INFERENCE_PRECISION_HINT": model.get_property("INFERENCE_PRECISION_HINT").get_type_name(),
+        "INFERENCE_NUM_THREADS": model.get_property("INFERENCE_NUM_THREADS") or 1,
+        "NUM_STREAMS": model.get_property("NUM_STREAMS"),
+        "ENABLE_CPU_PINNING": False,
+    }
