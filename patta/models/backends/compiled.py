@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from typing import Any, Callable
 
 from . import Factory, Predictor
 from .openvino.library import ov
@@ -21,7 +22,7 @@ class Loaded(OpenVino):
         header, _, content = compiled.partition(b"\n")
         self.names, options = json.loads(header)
         model = ov.Core().import_model(content, "CPU", options)
-        if _options_of(model) != options:  # With fewer cores, it might swallow errors.
+        if _options_of(model.get_property) != options:  # With fewer cores, it might swallow errors.
             raise RuntimeError("It was compiled for other threads.")
         self.request = model.create_infer_request()
         self.verdict = len(model.outputs) - 1
@@ -37,7 +38,7 @@ def reloaded(factory: Factory) -> Predictor:
     predictor = factory()
     if type(predictor) is OpenVino:
         model = predictor.request.get_compiled_model()
-        header = json.dumps([predictor.names, _options_of(model)]).encode()
+        header = json.dumps([predictor.names, _options_of(model.get_property)]).encode()
         with suppress(RuntimeError):  # Then each process compiles it for itself.
             compiled = b"\n".join([header, model.export_model().getvalue()])
             predictor = Loaded(compiled)
@@ -45,10 +46,10 @@ def reloaded(factory: Factory) -> Predictor:
     return predictor
 
 
-def _options_of(model: ov.CompiledModel) -> dict[str, object]:
+def _options_of(read: Callable[[str], Any]) -> dict[str, object]:
     return {
-        "INFERENCE_PRECISION_HINT": model.get_property("INFERENCE_PRECISION_HINT").get_type_name(),
-        "INFERENCE_NUM_THREADS": model.get_property("INFERENCE_NUM_THREADS") or 1,
-        "NUM_STREAMS": model.get_property("NUM_STREAMS"),
+        "INFERENCE_PRECISION_HINT": read("INFERENCE_PRECISION_HINT").get_type_name(),
+        "INFERENCE_NUM_THREADS": read("INFERENCE_NUM_THREADS") or 1,
+        "NUM_STREAMS": read("NUM_STREAMS"),
         "ENABLE_CPU_PINNING": False,
     }
