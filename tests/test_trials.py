@@ -248,6 +248,13 @@ def test_a_damaged_or_unusable_cache_only_costs_time(scaling, cache, monkeypatch
     assert len(trials_run) == 3
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows makes up a home for any name")
+def test_a_user_with_no_home_has_no_cache(scaling, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATTA_CACHE_DIR", "~no-such-user/cache")
+    check(scaling[0], tta.load_model(scaling[1]), noise(1, 3, 9, 9))
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(("limit", "value"), [("KEPT_FILES", 1), ("KEPT_BYTES", 1000)])
 def test_the_cache_is_bounded(scaling, cache, monkeypatch, limit, value):
     monkeypatch.setattr(proofs, limit, value)

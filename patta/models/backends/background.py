@@ -8,11 +8,11 @@ import os
 import threading
 from contextlib import suppress
 from typing import Callable
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 from .sandbox import SANDBOX
 
-_threads: WeakSet[threading.Thread] = WeakSet()
+_THREAD_NAME = "patta-compile"
 _exiting = threading.Event()
 
 
@@ -33,24 +33,26 @@ class Worker:
                 if not _exiting.is_set():
                     job()
 
-        self.thread = threading.Thread(target=work, name="patta-compile", daemon=True)
-        _threads.add(self.thread)
+        self.thread = threading.Thread(target=work, name=_THREAD_NAME, daemon=True)
         with suppress(RuntimeError):  # Python is exiting, or has no thread to spare.
             self.thread.start()
 
 
+def _threads() -> list[threading.Thread]:
+    return [x for x in threading.enumerate() if x.name == _THREAD_NAME and x.is_alive()]
+
+
 def wait() -> None:
-    """Until the jobs that have been started are done."""
-    for thread in list(_threads):
-        if thread.is_alive():
-            thread.join()
+    """Wait until the jobs that have been started are done."""
+    for thread in _threads():
+        thread.join()
 
 
 @atexit.register
 def _end_jobs() -> None:
     """Python would abort if it ended while a thread is in OpenVINO. A trial is not waited for."""
     _exiting.set()
-    for thread in list(_threads):
+    for thread in _threads():
         while thread.is_alive():
             SANDBOX.interrupt()
             thread.join(0.02)

@@ -89,8 +89,7 @@ class ProofCache:
     """One model's proofs: one for each candidate, and one for each of its fixed shapes."""
 
     def __init__(self, saved: SavedModel, settings: Settings) -> None:
-        root = os.environ.get("PATTA_CACHE_DIR") or platformdirs.user_cache_dir("patta", False)
-        self.folder = Path(root).expanduser().absolute() / "trials"
+        self.folder = _folder()
         content = [hashlib.sha256(part).hexdigest() for part in (saved.content, saved.weights)]
         self.key = content, saved.program.output_count, _software(settings), _processor(settings)
 
@@ -128,6 +127,13 @@ class ProofCache:
     def _path(self, candidate: Candidate, shapes: Sequence[Shape] | None, suffix: str) -> Path:
         key = repr((self.key, candidate, shapes)).encode()
         return self.folder / (hashlib.sha256(key).hexdigest()[:32] + suffix)
+
+
+def _folder() -> Path:
+    with suppress(KeyError, OSError, RuntimeError):  # A user in a container may have no home.
+        root = os.environ.get("PATTA_CACHE_DIR") or platformdirs.user_cache_dir("patta", False)
+        return Path(root).expanduser().absolute() / "trials"
+    return Path(os.devnull)  # Nothing can be read or written under it.
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
