@@ -56,6 +56,7 @@ class Operator:
     attributes: dict[str, Any] = field(default_factory=dict)
     saved_name: str = ""  # As the file spells it.
     position: int = -1  # In its block of the file.
+    slots: dict[str, list[Variable]] | None = None  # The inputs by name, if the file names them.
 
     @property
     def source(self) -> Variable:

@@ -1,6 +1,6 @@
 """Reads and edits saved programs: Paddle 3's `.json` and Paddle 2's `.pdmodel`.
 
-Only this file knows the two formats. Everything else works on a program's `Graph`.
+Only this file knows how the two are stored. Everything else works on a program's `Graph`.
 """
 
 from __future__ import annotations
@@ -181,7 +181,7 @@ def _json_type(declared: Json) -> tuple[str | None, tuple[int, ...]]:
 def _json_value(typed: Json) -> object:
     if typed["#"] == "0.a_array":
         return [_json_value(item) for item in typed.get("D") or ()]
-    return typed.get("D")
+    return float(typed["VD"]) if "VD" in typed else typed.get("D")  # JSON has no infinity or NaN.
 
 
 def _json_attribute(name: str, tag: str, value: object) -> Json:
@@ -205,6 +205,7 @@ _ATTRIBUTE_FIELDS = {
     proto.INT: "i", proto.LONG: "l", proto.FLOAT: "f", proto.FLOAT64: "float64", proto.STRING: "s",
     proto.BOOLEAN: "b", proto.INTS: "ints", proto.LONGS: "longs", proto.FLOATS: "floats",
     proto.FLOAT64S: "float64s", proto.STRINGS: "strings", proto.BOOLEANS: "bools",
+    proto.SCALAR: "scalar", proto.SCALARS: "scalars",
 }  # fmt: skip
 
 # Paddle 3's names, where they differ by more than a prefix or a suffix.
@@ -214,15 +215,26 @@ _OPERATOR_NAMES = {
     "elementwise_max": "maximum", "elementwise_min": "minimum", "sum": "add_n", "mean": "mean_all",
     "mul": "matmul_with_flatten", "reshape2": "reshape", "flatten2": "flatten",
     "squeeze2": "squeeze", "unsqueeze2": "unsqueeze", "transpose2": "transpose",
+    "elementwise_floordiv": "floor_divide", "elementwise_mod": "remainder", "range": "arange",
+    "fill_constant": "full_with_tensor", "fill_any_like": "full_like", "top_k_v2": "topk",
+    "grid_sampler": "grid_sample", "hard_sigmoid": "hardsigmoid", "hard_swish": "hardswish",
+    "brelu": "hardtanh",
 }  # fmt: skip
-_ATTRIBUTE_NAMES = {"data_layout": "data_format", "ksize": "kernel_size"}
-_AXES_NAMES = {
+_ATTRIBUTE_NAMES = {
+    "data_layout": "data_format", "ksize": "kernel_size", "keep_dim": "keepdim", "dim": "axis",
+    "trans_x": "transpose_x", "trans_y": "transpose_y", "transpose_X": "transpose_x",
+    "transpose_Y": "transpose_y", "dropout_implementation": "mode",
+}  # fmt: skip
+_OWN_ATTRIBUTE_NAMES = {
+    "leaky_relu": {"alpha": "negative_slope"},
+    "pad3d": {"value": "pad_value"},
+    "pow": {"factor": "y"},
     "transpose": {"axis": "perm"},
     "squeeze": {"axes": "axis"},
     "unsqueeze": {"axes": "axis"},
 }
 _OVERRIDING_INPUTS = {"ScaleTensor": "scale", "AxesTensor": "axis", "AxesTensorList": "axis"}
-_FIRST_SLOTS = ("X", "Input", "BBoxes", "Out", "Output", "Y", "Filter", "Scores")
+_FIRST_SLOTS = ("X", "Input", "BBoxes", "Out", "Output", "Y", "Filter", "Boxes", "Scores", "Index")
 
 
 class PdmodelProgram(Program):
@@ -243,11 +255,12 @@ class PdmodelProgram(Program):
             name = _OPERATOR_NAMES.get(op.type)
             name = name or re.sub(r"^elementwise_(?=add)|^reduce_|_v2$", "", op.type)
             inputs = [latest.get(x) or write(x) for x in _arguments(op.inputs)]
+            slots = {x.parameter: [*map(latest.__getitem__, x.arguments)] for x in op.inputs}
             outputs = [write(x) for x in _arguments(op.outputs)]
             attributes = _pdmodel_attributes(op, name)
             if name == "data":
                 attributes["name"] = outputs[0].key
-            return Operator(name, inputs, outputs, attributes, op.type, position)
+            return Operator(name, inputs, outputs, attributes, op.type, position, slots)
 
         stored = [x.name for x in dense if x.persistable]
         parameters = [Operator("parameter", [], [write(x)], {"name": x}) for x in stored]
@@ -318,18 +331,30 @@ def _arguments(slots: Sequence[Message]) -> list[str]:
 
 
 def _pdmodel_attributes(op: Message, name: str) -> dict[str, object]:
-    renamed = _ATTRIBUTE_NAMES | _AXES_NAMES.get(name, {})
+    renamed = _ATTRIBUTE_NAMES | _OWN_ATTRIBUTE_NAMES.get(name, {})
     attributes: dict[str, object] = {}
     for entry in op.attrs:
         if not entry.name.startswith("op_"):  # Those only say which code made the operator.
             value = getattr(entry, _ATTRIBUTE_FIELDS.get(entry.type, ""), None)
-            if value is not None and not isinstance(value, (int, float, str)):
-                value = list(value)
-            attributes[renamed.get(entry.name, entry.name)] = value
+            value = _pdmodel_value(value)
+            if not re.fullmatch(r"(bool|int\d+|fp\d+)_values", entry.name):
+                attributes[renamed.get(entry.name, entry.name)] = value
+            elif value:  # There is one such list for each dtype, and the others are empty.
+                attributes["values"] = value
+    if digits := attributes.pop("str_value", ""):  # The number itself is rounded to float32.
+        attributes["value"] = float(str(digits))
     for slot in op.inputs:
         if slot.arguments and slot.parameter in _OVERRIDING_INPUTS:
             attributes[_OVERRIDING_INPUTS[slot.parameter]] = None
     return attributes
+
+
+def _pdmodel_value(stored: Message) -> object:
+    if isinstance(stored, proto.Scalar):
+        return stored.ListFields()[-1][1]
+    if stored is None or isinstance(stored, (int, float, str)):
+        return stored
+    return [_pdmodel_value(item) for item in stored]
 
 
 # Layers from `paddle.jit.load`

@@ -100,8 +100,6 @@ def candidates_for(settings: Settings) -> Iterator[Candidate]:
 
 def _for_openvino(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]) -> Factory:
     program = saved.program
-    if program.graph.has_float64 and not saved.is_json:  # A .json is judged operator by operator.
-        raise Failure("OpenVINO would compute its float64 values in float32.")
     if program.graph.has_branches:
         raise Failure("It has branches or loops, and a trial would not take them all.")
     try:
@@ -109,10 +107,7 @@ def _for_openvino(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]
     except (ImportError, OSError) as error:
         hint = "Install it with `pip install openvino`."
         raise Failure(f"OpenVINO cannot be imported: {first_line(error)}. {hint}") from error
-    if saved.is_json:
-        read = partial(openvino.translate, program.graph, saved.parameters())
-    else:
-        read = partial(openvino.read_pdmodel, saved.content, saved.weights)
+    read = partial(openvino.translate, program.graph, saved.parameters())
     named = {spec.name: shape for spec, shape in zip(program.inputs, shapes)}
     return partial(openvino.OpenVino, read, named, settings.threads, settings.precision)
 

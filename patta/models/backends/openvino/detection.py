@@ -1,4 +1,4 @@
-"""Paddle's operators that decode YOLO's boxes, and that select boxes by NMS."""
+"""Paddle's operators that make anchors, decode YOLO's boxes, and select boxes by NMS."""
 
 from __future__ import annotations
 
@@ -15,6 +15,49 @@ from .tensors import meshgrid
 OvTensor = Any  # An openvino.Tensor.
 
 
+@operator("prior_box")
+def prior_box(
+    x: Node,
+    image: Node,
+    *,
+    min_sizes: list[float],
+    max_sizes: list[float],
+    aspect_ratios: list[float],
+    variances: list[float],
+    flip: bool,
+    clip: bool,
+    step_w: float,
+    step_h: float,
+    offset: float,
+    min_max_aspect_ratios_order: bool,
+) -> tuple[Node, Node]:
+    """SSD's anchors at each cell, as corners in 0..1, and their variances."""
+    ratios = [1.0]
+    for ratio in aspect_ratios:
+        if not np.isclose(ratios, ratio, 0, 1e-6).any():
+            ratios += [ratio, 1 / ratio] if flip else [ratio]
+    extents = []
+    for index, side in enumerate(min_sizes):
+        found = [[side * ratio**0.5, side / ratio**0.5] for ratio in ratios]
+        if max_sizes:
+            square = [(side * max_sizes[index]) ** 0.5] * 2
+            found.insert(1 if min_max_aspect_ratios_order else len(found), square)
+        extents += found
+    pixels, cells = (ops.convert(sides(y, [3, 2]), "f32") for y in (image, x))
+    step = like([step_w, step_h], x) if step_w and step_h else ops.divide(pixels, cells)
+    centre = ops.unsqueeze(ops.multiply(ops.add(_cells(x), like(offset, x)), step), ints(2))
+    ends = [ops.add(centre, like(np.multiply(extents, half), x)) for half in (-0.5, 0.5)]
+    corners = ops.concat([ops.divide(end, pixels) for end in ends], 3)
+    spread = ops.broadcast(like(variances, x), ops.shape_of(corners))
+    return ops.clamp(corners, 0, 1) if clip else corners, spread
+
+
+def _cells(x: Node) -> Node:
+    """The column and the row of each cell of a map, along a last axis."""
+    lines = [ops.range(ints(0), sides(x, axis), ints(1), "f32") for axis in (2, 3)]
+    return ops.concat([ops.unsqueeze(line, ints(2)) for line in meshgrid(lines)[::-1]], 2)
+
+
 @operator("yolo_box")
 def yolo_box(
     x: Node,
@@ -24,22 +67,18 @@ def yolo_box(
     class_num: int,
     conf_thresh: float,
     downsample_ratio: int,
-    clip_bbox: bool,
-    scale_x_y: float,
-    iou_aware: bool,
+    clip_bbox: bool = True,
+    scale_x_y: float = 1,
 ) -> tuple[Node, Node]:
     """Corners and scores for each anchor at each cell, or zeros where it sees no object."""
-    require(not iou_aware, "YOLO's boxes with a predicted overlap")
     cells = ops.convert(sides(x, [3, 2]), "f32")  # Across, then down.
     by_anchor = ops.concat([ints([0, len(anchors) // 2, 5 + class_num]), sides(x, [2, 3])], 0)
     x = ops.transpose(ops.reshape(x, by_anchor, True), ints([0, 1, 3, 4, 2]))
     shift, growth, objectness, classes = ops.variadic_split(x, 4, [2, 2, 1, class_num]).outputs()
 
-    rows, columns = meshgrid([ops.range(ints(0), sides(x, at), ints(1), "f32") for at in (2, 3)])
-    corner = ops.concat([ops.unsqueeze(line, ints(2)) for line in (columns, rows)], 2)
     shift = ops.multiply(ops.sigmoid(shift), like(scale_x_y, x))
     shift = ops.add(shift, like((1 - scale_x_y) / 2, x))
-    centre = ops.divide(ops.add(corner, shift), cells)
+    centre = ops.divide(ops.add(_cells(x), shift), cells)
     reach = like(np.reshape(anchors, (-1, 1, 1, 2)) / (2 * downsample_ratio), x)
     reach = ops.divide(ops.multiply(ops.exp(growth), reach), cells)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from .library import ops
 from .nodes import (
     Integers,
@@ -12,6 +14,7 @@ from .nodes import (
     like,
     listed,
     operator,
+    quotient,
     rank,
     require,
     scalar,
@@ -47,10 +50,10 @@ def convolution(
     *,
     strides: list[int],
     paddings: list[int],
-    padding_algorithm: str,
+    padding_algorithm: str = "EXPLICIT",
     dilations: list[int],
     groups: int,
-    data_format: str,
+    data_format: str = "NCHW",
 ) -> Node:
     _channels_first(data_format)
     if padding_algorithm == "SAME":  # There Paddle ignores the dilation.
@@ -65,22 +68,21 @@ def convolution(
 def transposed_convolution(
     x: Node,
     weight: Node,
-    size: Integers = None,
+    size: Integers,
     *,
     strides: list[int],
     paddings: list[int],
-    output_padding: list[int],
-    padding_algorithm: str,
+    output_padding: Sequence[int] = (),
+    padding_algorithm: str = "EXPLICIT",
     dilations: list[int],
     groups: int,
-    data_format: str,
-    output_size: list[int] | None = None,
+    data_format: str = "NCHW",
 ) -> Node:
     _channels_first(data_format)
-    has_size = output_size or (size is not None and listed(size))
+    has_size = size is not None and listed(size)
     require(not has_size and padding_algorithm != "SAME", "a transposed convolution to a set size")
     options = {"dilations": dilations, **_padding(paddings, padding_algorithm, len(strides))}
-    options["output_padding"] = output_padding or [0] * len(strides)
+    options["output_padding"] = list(output_padding) or [0] * len(strides)
     if groups == 1:
         return ops.convolution_backprop_data(x, weight, strides, **options)
     return ops.group_convolution_backprop_data(x, _in_groups(weight, groups), strides, **options)
@@ -89,21 +91,20 @@ def transposed_convolution(
 @operator("pool2d", "pool3d")
 def pool(
     x: Node,
-    kernel: Integers = None,
+    kernel: Integers,
     *,
     strides: list[int],
     paddings: list[int],
     ceil_mode: bool,
     exclusive: bool,
-    data_format: str,
+    data_format: str = "NCHW",
     pooling_type: str,
     global_pooling: bool,
     adaptive: bool,
-    padding_algorithm: str,
-    kernel_size: list[int] | None = None,
+    padding_algorithm: str = "EXPLICIT",
 ) -> Node:
     _channels_first(data_format)
-    window, is_mean = kernel_size or listed(kernel), pooling_type == "avg"
+    window, is_mean = listed(kernel), pooling_type == "avg"
     if global_pooling or (adaptive and set(window) == {1}):
         return (ops.reduce_mean if is_mean else ops.reduce_max)(x, ints(range(2, rank(x))), True)
     if adaptive:
@@ -131,9 +132,9 @@ def batch_norm(
     *,
     is_test: bool,
     epsilon: float,
-    data_format: str,
+    data_format: str = "NCHW",
     use_global_stats: bool,
-    trainable_statistics: bool,
+    trainable_statistics: bool = False,
 ) -> Node:
     _channels_first(data_format)
     require(use_global_stats or (is_test and not trainable_statistics), "a batch norm that trains")
@@ -156,7 +157,9 @@ def _affine_by_channel(x: Node, *weights: Node) -> Node:
 
 @operator("layer_norm")
 def layer_norm(x: Node, scale: Node, bias: Node, *, epsilon: float, begin_norm_axis: int) -> Node:
-    require(begin_norm_axis == rank(x) - 1, "a layer norm over several axes")
+    if begin_norm_axis < rank(x) - 1:  # The weights are stored flat.
+        shape = sides(x, range(begin_norm_axis, rank(x)))
+        scale, bias = (None if w is None else ops.reshape(w, shape, False) for w in (scale, bias))
     return _affine(_standardised(x, begin_norm_axis, epsilon), scale, bias)
 
 
@@ -189,11 +192,11 @@ def resize(
     listed_sides: list[Node] | None,
     computed_scale: Node,
     *,
-    data_format: str,
-    out_d: int,
+    data_format: str = "NCHW",
+    out_d: int = -1,
     out_h: int,
     out_w: int,
-    scale: list[float],
+    scale: list[float] | float,
     interp_method: str,
     align_corners: bool,
     align_mode: int,
@@ -203,6 +206,9 @@ def resize(
     require(interp_method in ("bilinear", "trilinear", "nearest"), f"a {interp_method} resize")
     require(computed_scale is None, "a resize by a computed scale")
     axes = range(2, rank(x))
+    if not isinstance(scale, list):  # The first version of the operator, which rounds otherwise.
+        require(scale <= 0 or scale % 1 == 0, f"a resize by {scale}")
+        scale = [scale] * len(axes)
     is_scaled = bool(scale) and min(scale) > 0
     if listed_sides or size is not None:
         require(not is_scaled, "a resize with both a size and a scale")
@@ -239,13 +245,6 @@ def _floats(x: Node) -> Node:
     return ops.convert(x, "f32")
 
 
-def _quotient(x: Node, y: Node) -> Node:
-    """Unless told not to, OpenVINO multiplies by the reciprocal, which rounds differently."""
-    quotient = ops.divide(x, y)
-    quotient.get_rt_info()["nonconvertable_divide_0"] = ""
-    return quotient
-
-
 def counts_pixels_in_floats(model: OvModel) -> bool:
     return any(node.friendly_name.startswith(_PLACES) for node in model.get_ops())
 
@@ -255,9 +254,9 @@ def _nearest(x: Node, axis: int, count: Node, scale: float | None, align_corners
     before, after = _floats(sides(x, axis)), _floats(count)
     if align_corners:
         one = like(1, before)
-        ratio = _quotient(ops.subtract(before, one), ops.maximum(ops.subtract(after, one), one))
+        ratio = quotient(ops.subtract(before, one), ops.maximum(ops.subtract(after, one), one))
     else:
-        ratio = _quotient(before, after) if scale is None else like(1 / scale, before)
+        ratio = quotient(before, after) if scale is None else like(1 / scale, before)
     places = ops.multiply(_floats(ops.range(ints(0), count, ints(1), "i64")), ratio)
     places = ops.floor(ops.add(places, like(0.5, places)) if align_corners else places)
     places.friendly_name = _PLACES + places.name

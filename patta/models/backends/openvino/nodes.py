@@ -1,13 +1,15 @@
 """The vocabulary in which Paddle's operators are restated for OpenVINO.
 
 An operator is a function of Paddle's inputs, by position, and of those attributes that it names as
-keywords. An absent input is None, and a list of tensors is a list.
+keywords. `dtype` is its result's. An absent input is None, and a list of tensors is a list.
+A keyword's default is what Paddle assumes for a file that is older than the attribute.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Callable, TypeVar, Union
 
 import numpy as np
@@ -30,8 +32,11 @@ def operator(*names: str) -> Callable[[Restatement], Restatement]:
     return register
 
 
-def keywords_of(function: Callable[..., Any]) -> list[str]:
-    return inspect.getfullargspec(function).kwonlyargs
+@cache
+def keywords_of(function: Callable[..., Any]) -> dict[str, object]:
+    """Each with its default, or with None."""
+    spec = inspect.getfullargspec(function)
+    return dict.fromkeys(spec.kwonlyargs) | (spec.kwonlydefaults or {})
 
 
 def require(condition: object, what: str) -> None:
@@ -64,6 +69,26 @@ def ints(values: int | Sequence[int] | np.ndarray) -> Node:
 
 def like(number: float | Sequence[float] | np.ndarray, x: Node) -> Node:
     return ops.constant(np.array(number).astype(x.get_element_type().to_dtype()))
+
+
+def converted(x: Node, dtype: str) -> Node:
+    """A constant stays one, so that it can serve as an option."""
+    if x.get_element_type().to_dtype() == dtype:
+        return x
+    if is_constant(x):
+        return ops.constant(value(x).astype(dtype))
+    return ops.convert(x, np.dtype(dtype))
+
+
+def is_float(x: Node) -> bool:
+    return x.get_element_type().is_real()
+
+
+def quotient(x: Node, y: Node) -> Node:
+    """Unless told not to, OpenVINO multiplies by the reciprocal, which rounds differently."""
+    result = ops.divide(x, y)
+    result.get_rt_info()["nonconvertable_divide_0"] = ""
+    return result
 
 
 def scalar(x: Node, other: Node) -> Node:

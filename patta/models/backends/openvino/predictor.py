@@ -8,15 +8,17 @@ from typing import Callable
 import numpy as np
 
 from ...graph import Shape
+from .checks import INT32_LIMIT
 from .layers import counts_pixels_in_floats
 from .library import ops, ov
 from .nodes import OvModel, require
-from .translation import read_pdmodel, translate
+from .translation import translate
 
-__all__ = ["OpenVino", "read_pdmodel", "translate"]
+__all__ = ["OpenVino", "translate"]
 
-# Activations that fall somewhere, and the product from which OpenVINO would make one.
-_NOT_RISING = {"Abs", "Gelu", "HSwish", "Mish", "Multiply", "PRelu", "Swish"}
+
+class OutOfRangeError(FloatingPointError, ValueError):
+    """A call whose values only Paddle's own operators treat as the Layer does."""
 
 
 class OpenVino:
@@ -27,17 +29,15 @@ class OpenVino:
         threads: int,
         precision: str,
     ) -> None:
-        """`read` gives OpenVINO's model for the inputs' shapes."""
+        """`read` gives OpenVINO's model for the inputs' shapes, as `translate` does."""
         free = {name: [-1 if side is None else side for side in x] for name, x in shapes.items()}
         model = read(free)
         require(not _has_guard(model), "a graph that checks its own input")
-        require(not _has_unsafe_sort(model), "this kind of NMS")
         is_rounded = precision == "bf16" and counts_pixels_in_floats(model)
         require(not is_rounded, "a nearest resize in bf16, which cannot count past 256")
-        _keep_pools_before_activations(model)
         compiled = ov.Core().compile_model(model, "CPU", _compile_options(threads, precision))
         self.request = compiled.create_infer_request()
-        self.names = list(shapes)
+        self.names, self.verdict = list(shapes), len(compiled.outputs) - 1
         self.known_outputs = {
             index: (tuple(port.shape), port.element_type.to_dtype())
             for index, port in enumerate(compiled.outputs)
@@ -45,12 +45,16 @@ class OpenVino:
         }
 
     def __call__(self, inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
+        if any(x.dtype == "int64" and np.abs(x).max(initial=0) >= INT32_LIMIT for x in inputs):
+            raise OutOfRangeError("An input needs more than 32 bits.")
         # The request reuses its own memory, so outputs of a known shape are written to ours.
         # All get new memory, wanted or not, or it would write to what an earlier call gave away.
         outputs = {index: np.empty(*form) for index, form in self.known_outputs.items()}
         for index, output in outputs.items():
             self.request.set_output_tensor(index, ov.Tensor(output, shared_memory=True))
         self.request.infer(dict(zip(self.names, inputs)), share_inputs=True, share_outputs=True)
+        if not self.request.get_output_tensor(self.verdict).data.all():
+            raise OutOfRangeError("It meets a number that OpenVINO treats in its own way.")
         for index in set(range(count)) - set(outputs):
             outputs[index] = self.request.get_output_tensor(index).data.copy()
         return [outputs[index] for index in range(count)]
@@ -78,18 +82,6 @@ def _reports_errors(options: dict[str, object]) -> bool:
     except RuntimeError:
         return True
     return False
-
-
-def _keep_pools_before_activations(model: OvModel) -> None:
-    """OpenVINO swaps a max pool with any activation after it, unless the pool is an output too."""
-    for pool in (x.output(0) for x in model.get_ops() if x.get_type_name() == "MaxPool"):
-        if {x.get_node().get_type_name() for x in pool.get_target_inputs()} & _NOT_RISING:
-            model.add_results([ov.op.Result(pool)])
-
-
-def _has_unsafe_sort(model: OvModel) -> bool:
-    """These operators take scores that nearly tie for equal, which can crash their sort."""
-    return any(x.get_type_name() in ("MatrixNms", "MulticlassNms") for x in model.get_ops())
 
 
 def _has_guard(model: OvModel) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Callable
 
 import numpy as np
@@ -12,30 +14,36 @@ from .nodes import (
     Integers,
     Node,
     by_channel,
+    converted,
     ints,
+    is_constant,
+    is_float,
     like,
     listed,
     operator,
+    quotient,
     rank,
     require,
     scalar,
     sides,
+    value,
     vector,
 )
 
 # Arithmetic
 
 _SAME_NAME = """
-    abs add ceil cos equal erf exp floor greater_equal less_equal log logical_and logical_not
-    logical_or maximum minimum multiply not_equal relu sigmoid sign sin sqrt subtract tanh
+    abs add ceil cos equal erf exp floor less_equal log logical_and logical_not logical_or maximum
+    minimum multiply not_equal relu sigmoid sign sin softplus sqrt subtract tanh
 """.split()  # noqa: SIM905
 
 OPERATORS.update(
     {name: getattr(ops, name) for name in _SAME_NAME},
-    greater_than=ops.greater,
+    greater_than=lambda x, y: ops.less(y, x),  # OpenVINO takes NaN for greater than anything.
+    greater_equal=lambda x, y: ops.less_equal(y, x),
     less_than=ops.less,
     elementwise_pow=ops.power,
-    remainder=ops.floor_mod,
+    add_n=lambda terms: reduce(ops.add, terms),
     where=ops.select,
     hardswish=ops.hswish,
     silu=ops.swish,
@@ -45,20 +53,33 @@ OPERATORS.update(
     rsqrt=lambda x: ops.power(x, like(-0.5, x)),
     pow=lambda x, *, y: ops.power(x, like(y, x)),
     elu=lambda x, *, alpha: ops.elu(x, alpha),
-    gelu=lambda x, *, approximate: ops.gelu(x, "tanh" if approximate else "erf"),
+    gelu=lambda x, *, approximate=False: ops.gelu(x, "tanh" if approximate else "erf"),
     leaky_relu=lambda x, *, negative_slope: ops.prelu(x, like([negative_slope], x)),
     hardtanh=lambda x, *, t_min, t_max: ops.clamp(x, t_min, t_max),
     mish=lambda x: ops.mish(x),
     softmax=lambda x, *, axis: ops.softmax(x, axis),
     log_softmax=lambda x, *, axis: ops.log_softmax(x, axis),
     bmm=lambda x, y: ops.matmul(x, y, False, False),
-    matmul=lambda x, y, *, transpose_x, transpose_y: ops.matmul(x, y, transpose_x, transpose_y),
     einsum=lambda inputs, *, equation: ops.einsum(inputs, equation),
 )
 
 
+@operator("matmul")
+def matmul(x: Node, y: Node, *, transpose_x: bool, transpose_y: bool, alpha: float = 1) -> Node:
+    product = ops.matmul(x, y, transpose_x, transpose_y)
+    return product if alpha == 1 else ops.multiply(product, like(alpha, x))
+
+
+@operator("matmul_with_flatten")
+def flat_matmul(x: Node, y: Node, *, x_num_col_dims: int) -> Node:
+    require(rank(y) == 2, "a product with weights that are no matrix")
+    return ops.matmul(flatten(x, start_axis=x_num_col_dims, stop_axis=-1), y, False, False)
+
+
 @operator("scale")
 def scale(x: Node, factor: Node, *, bias: float, bias_after_scale: bool) -> Node:
+    if bias == 0:
+        return ops.multiply(x, scalar(factor, x))
     if not bias_after_scale:
         return ops.multiply(ops.add(x, like(bias, x)), scalar(factor, x))
     return ops.add(ops.multiply(x, scalar(factor, x)), like(bias, x))
@@ -66,19 +87,25 @@ def scale(x: Node, factor: Node, *, bias: float, bias_after_scale: bool) -> Node
 
 @operator("divide")
 def divide(x: Node, y: Node) -> Node:
-    require(x.get_element_type().is_real(), "a division of integers that rounds towards zero")
-    return ops.divide(x, y)
+    require(is_float(x), "a division of integers that rounds towards zero")
+    return quotient(x, y)
+
+
+@operator("remainder")
+def remainder(x: Node, y: Node) -> Node:
+    require(not is_float(x), "a floor division of floats, or its remainder")
+    return ops.floor_mod(x, y)
 
 
 @operator("floor_divide")
 def floor_divide(x: Node, y: Node) -> Node:
-    require(not x.get_element_type().is_real(), "a floor division of floats")
-    return ops.divide(x, y)
+    """OpenVINO's division rounds towards zero, so it is left with nothing to round."""
+    return quotient(ops.subtract(x, remainder(x, y)), y)
 
 
 @operator("clip")
 def clip(x: Node, low: Node, high: Node) -> Node:
-    require(x.get_element_type().is_real(), "a clip of integers, whose limits may overflow")
+    require(is_float(x), "a clip of integers, whose limits may overflow")
     return ops.minimum(ops.maximum(x, scalar(low, x)), scalar(high, x))
 
 
@@ -90,15 +117,19 @@ def hardsigmoid(x: Node, *, slope: float, offset: float) -> Node:
 
 
 @operator("prelu")
-def prelu(x: Node, slope: Node, *, data_format: str, mode: str) -> Node:
+def prelu(x: Node, slope: Node, *, mode: str, data_format: str = "NCHW") -> Node:
     require(mode == "all" or (mode, data_format) == ("channel", "NCHW"), "this form of PReLU")
     return ops.prelu(x, by_channel(slope, x))
 
 
-def _reduction(reduce: Callable[[Node, Node, bool], Node]) -> Callable[..., Node]:
-    def restated(x: Node, axes: Integers, *, keepdim: bool) -> Node:
-        require(x.get_element_type().bitwidth > 8, "a reduction of bytes or truth values")
-        return reduce(x, ints(listed(axes) or range(rank(x))), keepdim)
+def _reduction(function: Callable[[Node, Node, bool], Node]) -> Callable[..., Node]:
+    def restated(
+        x: Node, axes: Integers, *, keepdim: bool, dtype: str, reduce_all: bool = False
+    ) -> Node:
+        require(np.dtype(dtype).itemsize > 1, "a reduction of bytes or truth values")
+        require(is_float(x) or function is not ops.reduce_mean, "a mean of integers")
+        chosen = range(rank(x)) if reduce_all or not listed(axes) else listed(axes)
+        return function(converted(x, dtype), ints(chosen), keepdim)
 
     return restated
 
@@ -115,9 +146,10 @@ def p_norm(x: Node, *, porder: float, axis: int, keepdim: bool, asvector: bool) 
 
 
 @operator("cumsum")
-def cumsum(x: Node, axis: Node, *, flatten: bool, exclusive: bool, reverse: bool) -> Node:
-    require(not flatten, "a running sum over all axes")
-    return ops.cum_sum(x, ints(listed(axis)[0]), exclusive, reverse)
+def cumsum(
+    x: Node, axis: Node, *, dtype: str, exclusive: bool = False, reverse: bool = False
+) -> Node:
+    return ops.cum_sum(converted(x, dtype), ints(listed(axis)[0]), exclusive, reverse)
 
 
 @operator("topk")
@@ -127,8 +159,7 @@ def topk(x: Node, k: Node, *, axis: int, largest: bool) -> tuple[Node, ...]:
 
 
 @operator("argmax")
-def argmax(x: Node, axis: Node, *, keepdims: bool, flatten: bool) -> Node:
-    require(not flatten, "an argmax over all axes")
+def argmax(x: Node, axis: Node, *, keepdims: bool) -> Node:
     _, ids = topk(x, ints(1), axis=listed(axis)[0], largest=True)
     return ids if keepdims else ops.squeeze(ids, ints(listed(axis)))
 
@@ -144,21 +175,53 @@ OPERATORS.update(
     shape64=ops.shape_of,
     full=lambda *, shape, value, dtype: ops.constant(np.full(shape, value).astype(dtype)),
     full_int_array=lambda *, value: ints(value),
-    full_like=lambda x, fill: ops.broadcast(scalar(fill, fill), ops.shape_of(x)),
-    full_with_tensor=lambda fill, shape: ops.broadcast(scalar(fill, fill), vector(shape)),
     reshape=lambda x, shape: ops.reshape(x, vector(shape), True),
     transpose=lambda x, *, perm: ops.transpose(x, ints([axis % len(perm) for axis in perm])),
     concat=lambda parts, axis: ops.concat(parts, listed(axis)[0]),
     stack=lambda parts, *, axis: ops.concat([ops.unsqueeze(x, ints(axis)) for x in parts], axis),
-    split=lambda x, sizes, axis: ops.variadic_split(x, listed(axis)[0], vector(sizes)).outputs(),
-    split_with_num=lambda x, axis, *, num: ops.split(x, listed(axis)[0], num).outputs(),
     tile=lambda x, repeats: ops.tile(x, vector(repeats)),
     expand=lambda x, shape: ops.broadcast(x, ops.abs(vector(shape)), None, "BIDIRECTIONAL"),
+    expand_as=lambda x, other: ops.broadcast(x, ops.shape_of(other)),
     gather=lambda x, indices, axis: ops.gather(x, indices, listed(axis)[0]),
     index_select=lambda x, indices, *, axis: ops.gather(x, indices, axis),
-    gather_nd=ops.gather_nd,
     roll=lambda x, shifts, *, axis: ops.roll(x, vector(shifts), ints(axis)),
 )
+
+
+@operator("full_with_tensor")
+def full(fill: Node, shape: Integers, *, dtype: str) -> Node:
+    fill, shape = converted(scalar(fill, fill), dtype), vector(shape)
+    if is_constant(fill) and is_constant(shape):
+        return ops.constant(np.full(listed(shape), value(fill)))
+    return ops.broadcast(fill, shape)
+
+
+@operator("full_like")
+def full_like(x: Node, fill: Node, *, dtype: str) -> Node:
+    return full(fill, ops.shape_of(x), dtype=dtype)
+
+
+@operator("split_with_num")
+def split_evenly(x: Node, axis: Node, *, num: int) -> list[Node]:
+    return ops.split(x, listed(axis)[0], num).outputs()
+
+
+@operator("split")
+def split(x: Node, sizes: Integers, axis: Node, *, num: int = 0) -> list[Node]:
+    if num:
+        return split_evenly(x, axis, num=num)
+    return ops.variadic_split(x, listed(axis)[0], vector(sizes)).outputs()
+
+
+@operator("gather_nd")
+def gather_nd(x: Node, indices: Node) -> Node:
+    """OpenVINO would read beyond the tensor, before the check of the indices could end the call."""
+    last = ops.subtract(indexed_sides(x, indices), ints(1))
+    return ops.gather_nd(x, ops.minimum(ops.maximum(converted(indices, "int64"), ints(0)), last))
+
+
+def indexed_sides(x: Node, indices: Node) -> Node:
+    return ops.slice(ops.shape_of(x), ints([0]), sides(indices, [rank(indices) - 1]), ints([1]))
 
 
 @operator("assign_value")
@@ -195,19 +258,19 @@ def flatten(x: Node, *, start_axis: int, stop_axis: int) -> Node:
     return ops.reshape(x, ops.concat([ints([*kept_before, -1]), sides(x, kept_after)], 0), True)
 
 
-@operator("slice")
+@operator("slice", "strided_slice")
 def slice_(
-    x: Node, starts: Integers, ends: Integers, *, axes: list[int], decrease_axis: list[int]
+    x: Node,
+    starts: Integers,
+    ends: Integers,
+    steps: Integers = None,
+    *,
+    axes: list[int],
+    decrease_axis: Sequence[int] = (),
 ) -> Node:
-    x = ops.slice(x, vector(starts), vector(ends), ints([1] * len(axes)), ints(axes))
+    steps = ints([1] * len(axes) if steps is None else listed(steps))
+    x = ops.slice(x, vector(starts), vector(ends), steps, ints(axes))
     return ops.squeeze(x, ints(decrease_axis)) if decrease_axis else x
-
-
-@operator("strided_slice")
-def strided_slice(
-    x: Node, starts: Integers, ends: Integers, steps: Integers, *, axes: list[int]
-) -> Node:
-    return ops.slice(x, vector(starts), vector(ends), vector(steps), ints(axes))
 
 
 @operator("flip")
@@ -231,6 +294,6 @@ def pad(x: Node, fill: Node, *, paddings: list[int]) -> Node:
 
 
 @operator("pixel_shuffle")
-def pixel_shuffle(x: Node, *, upscale_factor: int, data_format: str) -> Node:
+def pixel_shuffle(x: Node, *, upscale_factor: int, data_format: str = "NCHW") -> Node:
     require(data_format == "NCHW", "a pixel shuffle with channels last")
     return ops.depth_to_space(x, "depth_first", upscale_factor)

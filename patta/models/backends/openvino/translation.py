@@ -1,5 +1,6 @@
-"""Turns a saved program of either format into one of OpenVINO's models.
+"""Restates a saved program of either format as one of OpenVINO's models, operator by operator.
 
+OpenVINO's own reader of `.pdmodel` is not used, as it passes over what it does not understand.
 Importing the modules of operators enters each of them in `OPERATORS`.
 """
 
@@ -7,92 +8,76 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from importlib import import_module
-from typing import Any, Callable
 
 import numpy as np
 
 from ...graph import Graph, Operator, Variable
-from . import detection, layers, tensors
+from . import arguments, checks, detection, fusions, layers, quantisers, tensors  # noqa: F401
 from .library import ops, ov
-from .nodes import OPERATORS, Node, OvModel, keywords_of, output, rank, require, value
+from .nodes import OPERATORS, Node, OvModel, converted, ints, is_float, output, rank, require, value
 
-# Only counts of pixels get here in float64. Left so, they send the compiler into an endless loop.
-_TYPES = {
-    "float32": ov.Type.f32, "float64": ov.Type.f32, "int32": ov.Type.i32, "int64": ov.Type.i64,
-    "uint8": ov.Type.u8, "int8": ov.Type.i8, "bool": ov.Type.boolean,
-}  # fmt: skip
-
-NodeContext = Any  # An openvino.frontend.NodeContext: one operator, as the file has it.
-
-_Extension = import_module("openvino.frontend.paddle").ConversionExtension
-_OLD_NAMES = {"data_format": "data_layout", "kernel_size": "ksize"}
-_LISTS = ("SizeTensor",)  # The inputs that are lists of tensors.
-_RESIZES = ("linear", "bilinear", "trilinear", "bicubic", "nearest")
-
-# Each operator's restatement, and the names of its inputs.
-_RESTATED_IN_PDMODEL: dict[str, tuple[Callable[..., Node], str]] = {
-    **{f"{x}_interp_v2": (layers.resize, "X OutSize SizeTensor Scale") for x in _RESIZES},
-    "pool2d": (layers.pool, "X"),
-    "pool3d": (layers.pool, "X"),
-    "conv3d": (layers.convolution, "Input Filter"),
-    "conv2d_transpose": (layers.transposed_convolution, "Input Filter"),
-    "conv3d_transpose": (layers.transposed_convolution, "Input Filter"),
-    "depthwise_conv2d_transpose": (layers.transposed_convolution, "Input Filter"),
-    "multiclass_nms3": (detection.multiclass_nms, "BBoxes Scores RoisNum"),
-    "pixel_shuffle": (tensors.pixel_shuffle, "X"),
-    "prelu": (tensors.prelu, "X Alpha"),
-    "brelu": (OPERATORS["hardtanh"], "X"),
-    "mish": (OPERATORS["mish"], "X"),
-    "log_softmax": (OPERATORS["log_softmax"], "X"),
-}
+_DTYPES = ("float32", "float64", "int32", "int64", "uint8", "int8", "bool")
 
 
 def translate(
     graph: Graph, weights: Mapping[str, np.ndarray], shapes: Mapping[str, list[int]]
 ) -> OvModel:
-    """Restate a `.json` program, which OpenVINO cannot read, operator by operator."""
-    nodes: dict[Variable | None, Node] = {None: None}
-    parameters, outputs = [], {}
+    """The graph's outputs come first. The last one says whether a call passed all its checks."""
+    nodes: dict[int | str, Node] = {}
+    parameters, outputs, conditions = [], {}, []
+
+    def node_of(x: Variable | None) -> Node:
+        require(x is None or x.key in nodes, "a result that only serves training")
+        return None if x is None else nodes[x.key]
+
     for op in graph.main:
-        given = [nodes[x] for x in op.inputs]
         if op.name == "parameter":
-            require(op.attributes["name"] in weights, "the scratch space of a recurrent layer")
+            if op.attributes["name"] not in weights or not graph.readers[op.result]:
+                continue
             made = [ops.constant(weights[op.attributes["name"]])]
+            require(op.result.dtype != "float64", "float64 weights")
         elif op.name == "data":
             name = op.attributes["name"]
-            made = [ops.parameter(shapes[name], _type_of(op.result), name)]
+            require(op.result.dtype != "float64", "float64 inputs")
+            made = [ops.parameter(shapes[name], np.dtype(_dtype_of(op.result)), name)]
             made[0].output(0).set_names({name})
             parameters += made
         elif op.name == "fetch":
-            outputs[op], made = ops.result(given[0]), given
+            require(op.source.dtype != "float64", "float64 outputs")
+            outputs[op], made = ops.result(node_of(op.source)), []
+        elif op.name == "builtin.combine":
+            made = [list(map(node_of, op.inputs))]
+        elif op.name == "builtin.split":
+            made = node_of(op.source)
         else:
-            made = _restated(op, given)
-        if any(x.dtype == "float64" for x in op.outputs):
-            require(_counts_pixels(op, given), "float64 arithmetic, which it would do in float32")
-        nodes.update((x, _as_declared(node, x)) for node, x in zip(made, op.outputs))
-    return ov.Model([outputs[fetch] for fetch in graph.fetches], parameters)
+            require(op.name in OPERATORS, f"the operator {op.name}")
+            given, options = arguments.of(op, node_of, _dtype_of)
+            if op.result.dtype == "float64":
+                require(_counts_pixels(op, given), "float64 arithmetic")
+            function = partial(OPERATORS[op.name], **options)
+            made = _results(op, function(*given))
+            conditions += checks.conditions(op, given, function)
+        for node, x in zip(made, op.outputs):
+            if node is not None:
+                nodes[x.key] = _as_declared(node, x)
+    model = ov.Model([outputs[fetch] for fetch in graph.fetches], parameters)
+    kept_apart = [*fusions.kept_apart(model), checks.verdict(conditions)]
+    model.add_results([ov.op.Result(output(x)) for x in kept_apart])
+    return model
 
 
-def _restated(op: Operator, given: list[Node]) -> list[Node]:
-    """An operator's first results. Those that only serve training are left out."""
-    if op.name == "builtin.combine":
-        return [given]
-    if op.name == "builtin.split":
-        return given[0]
-    require(op.name in OPERATORS, f"the operator {op.name}")
-    function = OPERATORS[op.name]
-    options = {key: op.attributes[key] for key in keywords_of(function) if key in op.attributes}
-    made = function(*given, **options)
-    return list(made) if isinstance(made, tuple) else [made]
+def _results(op: Operator, made: Node | tuple[Node, ...] | list[Node]) -> list[Node]:
+    """An operator's first results. In a `.json`, a list of tensors is one result."""
+    is_several = isinstance(made, tuple) or (isinstance(made, list) and op.result.dtype)
+    return list(made) if is_several else [made]
 
 
 def _counts_pixels(op: Operator, given: Sequence[Node]) -> bool:
     """Whether a float64 result holds small whole numbers, as the sizes in an exported flip do."""
     if op.name == "cast":
-        return not given[0].get_element_type().is_real()
-    if op.name == "full":
-        return _is_small_and_whole(op.attributes["value"])
+        return not is_float(given[0])
+    if op.name in ("full", "full_with_tensor"):
+        return _is_small_and_whole(value(given[0]).item() if given else op.attributes["value"])
     if op.name == "scale":
         numbers = value(given[1]).item(), op.attributes["bias"]
         return all(map(_is_small_and_whole, numbers))
@@ -103,48 +88,17 @@ def _is_small_and_whole(number: float) -> bool:
     return abs(number) <= 1024 and number % 1 == 0
 
 
-def _type_of(x: Variable) -> object:
-    require(x.dtype in _TYPES, f"tensors of type {x.dtype}")
-    return _TYPES[str(x.dtype)]
+def _dtype_of(x: Variable) -> str:
+    """Only counts of pixels get here in float64. Left so, they make the compiler loop for ever."""
+    require(x.dtype in _DTYPES, f"tensors of type {x.dtype}")
+    return str(x.dtype).replace("float64", "float32")
 
 
 def _as_declared(node: Node | list[Node], declared: Variable) -> Node | list[Node]:
     """The program states each result's dtype, so the operators need not attend to it."""
-    if node is None or isinstance(node, list):
+    if isinstance(node, list):
         return node
-    wanted = _type_of(declared)
+    if rank(node) == 0 and declared.shape == (1,):  # Old versions had no tensors without axes.
+        node = ops.unsqueeze(node, ints(0))
     require(rank(node) == declared.rank, "a result with other axes than its own")
-    return output(node if node.get_element_type() == wanted else ops.convert(node, wanted))
-
-
-def read_pdmodel(program: bytes, weights: bytes, shapes: Mapping[str, list[int]]) -> OvModel:
-    """OpenVINO's own reader, with ours for the operators that it lacks or misreads."""
-    core = ov.Core()
-    for name, restatement in _RESTATED_IN_PDMODEL.items():
-        core.add_extension(_Extension(name, partial(_restated_in_pdmodel, *restatement)))
-    model = core.read_model(program, weights)
-    model.reshape({name: ov.PartialShape(shape) for name, shape in shapes.items()})
-    return model
-
-
-def _restated_in_pdmodel(
-    function: Callable[..., Node], inputs: str, op: NodeContext
-) -> dict[str, list[Node]]:
-    options = {
-        keyword: op.get_attribute(name)
-        for keyword in keywords_of(function)
-        for name in (_OLD_NAMES.get(keyword, keyword), keyword)
-        if op.has_attribute(name)
-    }
-    result = function(*(_input(op, name) for name in inputs.split()), **options)
-    if function is detection.multiclass_nms:
-        return {"Out": [result[0]], "NmsRoisNum": [result[2]]}
-    return {"Output" if "Filter" in inputs else "Out": [output(result)]}
-
-
-def _input(op: NodeContext, name: str) -> Node | list[Node] | None:
-    try:
-        found = [op.get_input(name, index) for index in range(op.get_input_size(name))]
-    except IndexError:  # The operator has no such input.
-        found = []
-    return found if name in _LISTS else next(iter(found), None)
+    return output(converted(node, _dtype_of(declared)))
