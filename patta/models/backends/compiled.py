@@ -24,13 +24,7 @@ class Loaded(OpenVino):
         model = ov.Core().import_model(content, "CPU", options)
         if _options_of(model.get_property) != options:  # With fewer cores, it might swallow errors.
             raise RuntimeError("It was compiled for other threads.")
-        self.request = model.create_infer_request()
-        self.verdict = len(model.outputs) - 1
-        self.known_outputs = {
-            index: (tuple(port.shape), port.element_type.to_dtype())
-            for index, port in enumerate(model.outputs)
-            if port.partial_shape.is_static and port.shape
-        }
+        self._bind(model)
 
 
 def reloaded(factory: Factory) -> Predictor:

@@ -35,9 +35,12 @@ class OpenVino:
         require(not _has_guard(model), "a graph that checks its own input")
         is_rounded = precision == "bf16" and counts_pixels_in_floats(model)
         require(not is_rounded, "a nearest resize in bf16, which cannot count past 256")
-        compiled = ov.Core().compile_model(model, "CPU", _compile_options(threads, precision))
+        self.names = list(shapes)
+        self._bind(ov.Core().compile_model(model, "CPU", _compile_options(threads, precision)))
+
+    def _bind(self, compiled: OvModel) -> None:
         self.request = compiled.create_infer_request()
-        self.names, self.verdict = list(shapes), len(compiled.outputs) - 1
+        self.verdict = len(compiled.outputs) - 1
         self.known_outputs = {
             index: (tuple(port.shape), port.element_type.to_dtype())
             for index, port in enumerate(compiled.outputs)
