@@ -80,13 +80,11 @@ class Loop:
         have given one. With `may_grow` none is held, and the caller must watch `growths`.
         """
         raw, held = self.read(passes, call), []
-        if arrays.tracing() or not may_grow:
+        if self._unknown_strides and (arrays.tracing() or not may_grow):
             while self._unknown_strides.intersection(pass_.member for pass_ in passes):
                 held.append(next(raw))
         for pass_, route, values in itertools.chain(held, raw):
-            outputs = [bound.undo(x, route) for bound, x in zip(self.bounds, values)]
-            if not all(isinstance(output, Undone) for output in outputs):
-                raise TypeError("A kind's undo must return an Undone, as in `return Undone(x)`.")
+            outputs = list(map(_undone, self.bounds, values, itertools.repeat(route)))
             values.clear()
             yield UndonePass(pass_, outputs)
             outputs.clear()  # A large output must be gone before the next one is made.
@@ -132,8 +130,9 @@ class Loop:
     def _groups(self, call: Call, passes: Sequence[Pass]) -> Iterator[list[Pass]]:
         """The passes that share a model call: those of one member, and of one known size."""
         by_member: dict[int, dict[Size | None, list[Pass]]] = {}
+        is_traced = arrays.tracing()
         for pass_ in passes:
-            unknown = arrays.tracing() or pass_.view.opaque
+            unknown = is_traced or pass_.view.opaque
             size = None if unknown else pass_.size_for(self.members[pass_.member], call.size)
             by_member.setdefault(pass_.member, {}).setdefault(size, []).append(pass_)
         for member, by_size in by_member.items():
@@ -176,8 +175,10 @@ class Loop:
         output = model.run(shown)
         if not self.bounds:
             self._bind(Outputs.like(output, len(call.size)))
-        answers = (Answer(output, key, shown, model) for key in self.outputs.keys)
-        results = [bound.read(answer) for bound, answer in zip(self.bounds, answers)]
+        results = [
+            bound.read(Answer(output, key, shown, model))
+            for bound, key in zip(self.bounds, self.outputs.keys)
+        ]
         for x in results:
             if len(views) > 1 and len(x) != shown.batch:
                 raise ValueError(
@@ -210,6 +211,13 @@ class Loop:
                     f"The ensemble's members disagree: member {first} gives {expected}, but "
                     f"member {member} gives {bound.describe(x)}."
                 )
+
+
+def _undone(bound: Bound[Output], x: Value, route: Route) -> Undone:
+    output = bound.undo(x, route)
+    if not isinstance(output, Undone):
+        raise TypeError("A kind's undo must return an Undone, as in `return Undone(x)`.")
+    return output
 
 
 class Outcome(NamedTuple):

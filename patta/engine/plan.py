@@ -239,7 +239,7 @@ class Plan(Composite):
     def _merge_views(self, loop: Loop, measured: bool, tiles: Call | None = None) -> list[Outcome]:
         spreads = [bound.spread() for bound in loop.bounds] if measured else []
         merges: list[Any] = []
-        used = np.zeros(max((tiles or loop.call).batch, 0), "int64")
+        used: int | np.ndarray = 0  # The views of all images alike, or of each.
         growths = loop.growths
         for pass_, outputs in self._undone(loop, measured, tiles):
             if not merges:
@@ -247,25 +247,31 @@ class Plan(Composite):
             elif loop.growths != growths:  # A finer member has answered, so start over.
                 return self._merge_views(loop, measured, tiles)
             _add(merges, outputs, pass_)
-            _add(spreads, outputs, pass_)
-            exited = self.early_exit is not None and outputs[0].seen is not None
-            used += arrays.to_numpy(outputs[0].seen).ravel() if exited else 1
+            if measured:
+                _add(spreads, outputs, pass_)
+                exited = self.early_exit is not None and outputs[0].seen is not None
+                used = used + (arrays.to_numpy(outputs[0].seen).ravel() if exited else 1)
         outcomes = list(map(Outcome.of, loop.bounds, merges))
         for index, spread in enumerate(spreads):
             std, entropy, agreement = spread.measures(merges[index], outcomes[index].value)
+            views_used = np.full((tiles or loop.call).batch, used, "int64")
             outcomes[index] = outcomes[index]._replace(
-                std=std, entropy=entropy, agreement=agreement, views_used=used
+                std=std, entropy=entropy, agreement=agreement, views_used=views_used
             )
         return outcomes
 
     def _undone(self, loop: Loop, measured: bool, tiles: Call | None) -> Iterator[UndonePass]:
         if self.early_exit is not None:
             return exits.until_settled(loop, self.passes, self.early_exit)
+        if self._first_wins_votes and not measured:
+            return self._unless_ids(loop, tiles)
+        return loop.run(self.passes, tiles, may_grow=True)
+
+    @cached_property
+    def _first_wins_votes(self) -> bool:
+        """Whether there are other passes, but all together could not outvote the first."""
         first, *others = self.passes
-        can_be_outvoted = first.view.hides or first.weight < sum(pass_.weight for pass_ in others)
-        if measured or can_be_outvoted or not others:
-            return loop.run(self.passes, tiles, may_grow=True)
-        return self._unless_ids(loop, tiles)
+        return not first.view.hides and first.weight >= sum(pass_.weight for pass_ in others) > 0
 
     def _unless_ids(self, loop: Loop, tiles: Call | None) -> Iterator[UndonePass]:
         """Class ids vote and the first view wins ties, so for those the others are not needed."""

@@ -40,8 +40,9 @@ class Pass(NamedTuple):
 
     def view_for(self, model: Model) -> View:
         """The view, after any preprocessing of the model's own."""
-        steps = (*model.before, *self.view.steps)
-        return replace(self.view, steps=steps) if model.before else self.view
+        if not model.before:
+            return self.view
+        return replace(self.view, steps=(*model.before, *self.view.steps))
 
     def size_for(self, model: Model, size: Size) -> Size:
         """What the model gets of an image of this size."""
@@ -120,6 +121,8 @@ def saved_size(model: Model, call: Call) -> tuple[int | None, ...]:
 def check_fit(model: Model, call: Call, by_size: Mapping[Size | None, Sequence[Pass]]) -> None:
     """Name every view that a model saved for a fixed size cannot take, before any has run."""
     saved = saved_size(model, call)
+    if not any(saved):
+        return
     misfits = [
         f"{pass_.view.name} ({sizes.show(size)})"
         for size, passes in by_size.items()

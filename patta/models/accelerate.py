@@ -5,10 +5,9 @@ from __future__ import annotations
 import inspect
 import math
 import warnings
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Hashable, Mapping
-
-import numpy as np
+from itertools import islice
 
 from .. import arrays
 from ..arrays import Array, Nested, compat
@@ -17,14 +16,14 @@ from ..support import checks
 from .backends import first_line
 from .backends.runtime import Refusal, fork_safe_lock
 from .backends.settings import Settings
-from .conversion import Conversion, FlatLayer, fill, take_apart
+from .conversion import Conversion, FlatLayer, map_arrays, take_apart
 from .graph import Shape
-from .interface import Adapter, ArrayLayer, DescribedOutput, Model, Native
+from .interface import Adapter, ArrayLayer, DescribedOutput, Model, Native, RuntimeLayer
 from .layers import copy_of, for_weights, layers_of, weights_of
-from .outputs import OutputSpec
+from .outputs import OutputSpec, as_tensor
 
 KEPT_GRAPHS = 8
-_PROBES_PER_CALL = 8  # Of the weights that train, and as many of the others.
+_PROBES_PER_CALL = 4  # Of the weights that train, and as many of the others.
 
 
 class _WeightProbes:
@@ -35,18 +34,17 @@ class _WeightProbes:
     """
 
     def __init__(self, layer: paddle.nn.Layer) -> None:
-        self.turn = 0
-        self.groups: dict[bool, list[tuple[paddle.Tensor, int, float]]] = {}
+        groups: dict[bool, list[tuple[paddle.Tensor, int, float]]] = {}
         for x in weights_of(layer).values():
             count = math.prod(x.shape)
-            if count and not np.isnan(value := x.item(count // 2)):
-                self.groups.setdefault(x.stop_gradient, []).append((x, count // 2, value))
+            if count and not math.isnan(abs(value := x.item(count // 2))):
+                groups.setdefault(x.stop_gradient, []).append((x, count // 2, value))
+        self.groups = list(map(deque, groups.values()))
 
     def find_change(self) -> bool:
-        self.turn += 1
-        for probes in self.groups.values():
-            step = math.ceil(len(probes) / _PROBES_PER_CALL)
-            for x, index, value in probes[self.turn % step :: step]:
+        for probes in self.groups:
+            probes.rotate(_PROBES_PER_CALL)
+            for x, index, value in islice(probes, _PROBES_PER_CALL):
                 if x.item(index) != value:
                     return True
         return False
@@ -66,14 +64,14 @@ def _free_shape(x: Array, channels_last: bool | None) -> Shape:
     return tuple(side if axis == channels else None for axis, side in enumerate(x.shape))
 
 
-class AcceleratedModel(ArrayLayer):
+class AcceleratedModel(RuntimeLayer):
     """What `accelerate` returns. It keeps a graph for each structure of arguments that it meets."""
 
     def __init__(self, layer: paddle.nn.Layer, settings: Settings) -> None:
         super().__init__()
         self.settings, self.on_gpu = settings, settings.gpu is not None
         self.graphs: OrderedDict[Hashable, Conversion] = OrderedDict()
-        self.needs_fixed_shapes: set[str] = set()  # The signatures that need one graph per shape.
+        self.needs_fixed_shapes: set[Hashable] = set()  # Signatures with one graph per shape.
         self.channels_last: dict[int, bool | None] = {}  # By input, once a graph has shown it.
         self.lock = fork_safe_lock()
         # In a tuple, a Layer is no sublayer: neither train() nor an optimiser reaches it.
@@ -119,8 +117,9 @@ class AcceleratedModel(ArrayLayer):
             return next(reversed(self.graphs.values())).output_specs
 
     def as_layer(self) -> paddle.nn.Layer:
-        self._warn_if_stale()
-        return copy_of(self.snapshot[0])
+        with self.lock:
+            self._warn_if_stale()
+            return copy_of(self.snapshot[0])
 
     def _warn_if_stale(self) -> None:
         if self.probes and self.probes.find_change():
@@ -128,16 +127,20 @@ class AcceleratedModel(ArrayLayer):
             warnings.warn(
                 f"The weights of {type(self.source[0]).__name__} have changed, but the accelerated "
                 "model still has the earlier ones. Call its refresh() to take the new ones.",
-                stacklevel=4,
+                stacklevel=2,
             )
 
     def forward(self, *args: Nested, **kwargs: Nested) -> Nested:
+        return map_arrays(as_tensor, self.on_arrays(*args, **kwargs))
+
+    def on_arrays(self, *args: Nested, **kwargs: Nested) -> Nested:
         template, given = take_apart((args, kwargs))
         inputs = [for_weights(x, self.snapshot[0]) for x in given]
         with self.lock:
             self._warn_if_stale()
             free = [_free_shape(x, self.channels_last.get(i)) for i, x in enumerate(inputs)]
-            signature = repr((template, free, [arrays.dtype(x) for x in inputs]))
+            # The constant arguments may be of any type, so they are told apart by their text.
+            signature = (repr(template), *free, *map(arrays.dtype, inputs))
             fixed: list[Shape] = [tuple(x.shape) for x in inputs]
             fixed_key = (signature, *fixed)
             tries_free = signature not in self.needs_fixed_shapes and not self._is_proved(fixed_key)
@@ -197,8 +200,8 @@ class _AcceleratedAdapter(Adapter):
     def _with_specs(self, output: Nested) -> Nested:
         if not isinstance(self.function, AcceleratedModel):  # It is being exported.
             return output
-        template, values = take_apart(output)
-        return fill(template, list(map(DescribedOutput, values, self.function._output_specs())))
+        specs = iter(self.function._output_specs())
+        return map_arrays(lambda x: DescribedOutput(x, next(specs)), output)
 
 
 def accelerate(

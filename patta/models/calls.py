@@ -138,6 +138,8 @@ class Call:
             )
         x = arrays.move_axis(x, -1, 1) if channels_last else x
         call = cls(image, x, sizes.size_of(x, x.ndim - 2), {}, channels_last, as_dict)
+        if not (args or kwargs):
+            return call
         return call.with_extras(dict([*enumerate(args), *kwargs.items()]))
 
     def with_extras(self, extras: Mapping[int | str, object]) -> Call:
@@ -159,7 +161,7 @@ class Call:
     @property
     def divisible(self) -> bool:
         """Whether rows can be repeated or left out, which an unmarked argument rules out."""
-        return len(self.markers()) == len(self.extras)
+        return not self.extras or len(self.markers()) == len(self.extras)
 
     def lines_up(self, x: Array) -> bool:
         """Whether an array has a place for each of the image's pixels."""
@@ -210,4 +212,5 @@ class Call:
             is_half = arrays.dtype(marker.value) in arrays.HALF
             extras[key] = marker.holding(arrays.hand_back(x, marker.value) if is_half else x)
         image = arrays.concat([shown.image for shown in views])
-        return replace(self, image=image, size=views[0].route.trail[-1], extras=extras)
+        size = views[0].route.trail[-1]
+        return Call(self.source, image, size, extras, self.channels_last, self.as_dict)

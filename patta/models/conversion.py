@@ -23,16 +23,16 @@ from .specs import InputSpec
 _ROUNDING = ("floor", "ceil", "round", "trunc", "floor_divide", "remainder")
 
 
-def _map_arrays(change: Callable[[Array], object], structure: Nested) -> Nested:
+def map_arrays(change: Callable[[Array], object], structure: Nested) -> Nested:
     """`...` counts as an array. Paddle's walk is slow, so it only gets the rarer containers."""
     if structure is ... or arrays.is_array(structure):
         return change(structure)
     if type(structure) in (list, tuple):
-        return type(structure)([_map_arrays(change, x) for x in structure])
+        return type(structure)([map_arrays(change, x) for x in structure])
     if type(structure) is dict:
-        return {key: _map_arrays(change, structure[key]) for key in structure}
+        return {key: map_arrays(change, structure[key]) for key in structure}
     if paddle.utils.is_sequence(structure):
-        return paddle.utils.map_structure(lambda x: _map_arrays(change, x), structure)
+        return paddle.utils.map_structure(lambda x: map_arrays(change, x), structure)
     return structure
 
 
@@ -44,14 +44,14 @@ def take_apart(structure: Nested) -> tuple[Nested, list[Array]]:
         found.append(x)
         return ...
 
-    return _map_arrays(take, structure), found
+    return map_arrays(take, structure), found
 
 
 @paddle.jit.not_to_static
-def fill(template: Nested, values: list[Array]) -> Nested:
+def _fill(template: Nested, values: list[Array]) -> Nested:
     """The inverse of `take_apart`."""
     rest = iter(values)
-    return _map_arrays(lambda _: next(rest), template)
+    return map_arrays(lambda _: next(rest), template)
 
 
 class FlatLayer(paddle.nn.Layer):
@@ -62,11 +62,11 @@ class FlatLayer(paddle.nn.Layer):
         self.layer, self.template = layer, template
 
     def forward(self, inputs: list[Array]) -> list[Array]:
-        args, kwargs = fill(self.template, inputs)
+        args, kwargs = _fill(self.template, inputs)
         return _outputs(self.layer(*args, **kwargs), inputs)
 
     def eager(self, inputs: list[Array]) -> Nested:
-        args, kwargs = fill(self.template, [arrays.tensor(x).clone() for x in inputs])
+        args, kwargs = _fill(self.template, [arrays.tensor(x).clone() for x in inputs])
         with paddle.no_grad():
             return self.layer(*args, **kwargs)
 
@@ -152,8 +152,7 @@ class Conversion:
         inputs = [x if isinstance(x, np.ndarray) else arrays.to_numpy(x) for x in given]
         if self.may_depend_on_size or not (self.is_proved and self.trials.cover(inputs)):
             self._prove(inputs)
-        outputs = [arrays.cpu_tensor(x) if arrays.on_host(x) else x for x in self._run(inputs)]
-        return fill(self.output, outputs)
+        return _fill(self.output, self._run(inputs))
 
     def _prove(self, inputs: list[np.ndarray]) -> None:
         """Pass the trials, and one at this very shape unless they speak for it."""

@@ -95,6 +95,14 @@ class ArrayLayer(Native):
         raise NotImplementedError
 
 
+class RuntimeLayer(ArrayLayer):
+    """A layer that a back end runs, which takes and returns NumPy arrays."""
+
+    def on_arrays(self, *args: Nested, **kwargs: Nested) -> Nested:
+        """`forward`, with the outputs left as arrays."""
+        raise NotImplementedError
+
+
 class SavedAs(NamedTuple):
     """What `load_model` read from a model's files."""
 
@@ -163,18 +171,21 @@ class Adapter(Model):
         return [] if layer is None else [layer]
 
     def accept(self, call: Call) -> Call:
+        if not (call.extras and self.input_specs):
+            return call
         names = [spec.name for spec in self.input_specs]
         absent = [key for key, m in call.markers().items() if m.optional and m.title not in names]
-        if not (names and absent):
-            return call
         return replace(call, extras={k: x for k, x in call.extras.items() if k not in absent})
 
     def run(self, call: Call) -> Nested:
         image = arrays.move_axis(call.image, 1, -1) if call.channels_last else call.image
         image = self._handed(image, call.source, call)
-        extras = {key: self._argument(value, call) for key, value in call.extras.items()}
-        args = [value for key, value in extras.items() if isinstance(key, int)]
-        named = {key: value for key, value in extras.items() if isinstance(key, str)}
+        args, named = [], {}
+        for key, value in call.extras.items():
+            if isinstance(key, int):
+                args.append(self._argument(value, call))
+            else:
+                named[key] = self._argument(value, call)
         with nullcontext() if self.on_runtime else evaluating(self.function):
             return self._with_specs(self._called(image, args, named, call.as_dict))
 
@@ -211,6 +222,8 @@ class Adapter(Model):
 
     def _handed(self, x: Array, source: Array, call: Call) -> Array:
         """Users' models get a tensor of their own, as some normalise their input in place."""
+        if self.on_runtime and self.input_specs:  # It is cast to the dtype that was saved.
+            return x
         x, name = for_weights(x, self.function), arrays.dtype(source)
         if self.on_runtime and name not in arrays.HALF:
             return x
@@ -218,10 +231,19 @@ class Adapter(Model):
         own = arrays.tensor(own, like=call.source)
         return arrays.cast(own, name) if name in arrays.HALF else own
 
+    def _callable(self) -> Callable[..., Nested]:
+        """A back end's outputs only become tensors if a hook may look at them."""
+        model = self.function
+        if arrays.tracing():
+            return paddle.jit.dy2static.Call(model)
+        if not isinstance(model, RuntimeLayer):
+            return model
+        return model if model._forward_pre_hooks or model._forward_post_hooks else model.on_arrays
+
     def _called(
         self, image: Array, args: list[object], named: dict[str, object], as_dict: bool
     ) -> Nested:
-        function = paddle.jit.dy2static.Call(self.function) if arrays.tracing() else self.function
+        function = self._callable()
         if spec := image_spec(self.input_specs, named):
             inputs = in_order(self.input_specs, args, {spec.name: image, **named})
             if self.on_runtime or arrays.tracing():
@@ -232,6 +254,8 @@ class Adapter(Model):
     def _with_specs(self, output: Nested) -> Nested:
         if not self.output_specs:
             return output
+        if arrays.is_array(output):
+            return DescribedOutput(output, self.output_specs[0])
         described = list(map(DescribedOutput, paddle.utils.flatten(output), self.output_specs))
         return paddle.utils.pack_sequence_as(output, described)
 

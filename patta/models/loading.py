@@ -16,8 +16,8 @@ from ..support import checks
 from .backends.runtime import Runtime
 from .backends.settings import PRECISIONS, Settings, other_accelerator
 from .files import SavedModel
-from .interface import Adapter, ArrayLayer, Model, Native, SavedAs, adapt
-from .outputs import as_returned, without_argmax
+from .interface import Adapter, Model, Native, RuntimeLayer, SavedAs, adapt
+from .outputs import as_returned, as_tensor, without_argmax
 from .specs import InputSpec, check_shapes, in_order, serve
 
 
@@ -101,7 +101,7 @@ def _any_size(spec: InputSpec) -> InputSpec:
     return spec._replace(shape=tuple(x if i in fixed else None for i, x in enumerate(spec.shape)))
 
 
-class InferenceModel(ArrayLayer):
+class InferenceModel(RuntimeLayer):
     """A saved model on a fast back end. Inputs go by position, by name, or as one dict."""
 
     def __init__(
@@ -127,10 +127,13 @@ class InferenceModel(ArrayLayer):
     def forward(self, *args: Nested, **named: Array) -> Nested:
         if len(args) == 1 and isinstance(args[0], Mapping):
             named, args = {**args[0], **named}, args[1:]
-        specs = self.saved_as.input_specs
-        outputs = serve(self.runtime, specs, in_order(specs, args, named))
-        tensors = [arrays.cpu_tensor(x) if arrays.on_host(x) else x for x in outputs]
-        return _structured(self.output_names, tensors)
+        outputs = self.on_arrays(*in_order(self.saved_as.input_specs, args, named))
+        return paddle.utils.map_structure(as_tensor, outputs)
+
+    def on_arrays(self, *inputs: Array) -> Nested:
+        """The inputs are in the saved order and dtypes."""
+        outputs = serve(self.runtime, self.saved_as.input_specs, inputs)
+        return _structured(self.output_names, outputs)
 
     def _interface(self) -> Model:
         return Adapter(self, *self.saved_as, on_gpu=self.on_gpu, on_runtime=True)

@@ -66,11 +66,14 @@ def _as_saved(x: Array, spec: InputSpec) -> Array:
         raise TypeError(
             f"Input {spec.name!r} must be a tensor or an array, not {type(x).__name__}."
         )
+    given = arrays.dtype(x)
+    if given == spec.dtype:
+        return x
     if arrays.is_float(x) and "float" not in spec.dtype:
-        raise TypeError(f"Input {spec.name!r} must be {spec.dtype}, not {arrays.dtype(x)}.")
-    if x.ndim >= 4 and arrays.dtype(x) in ("uint8", "uint16") and "float" in spec.dtype:
+        raise TypeError(f"Input {spec.name!r} must be {spec.dtype}, not {given}.")
+    if x.ndim >= 4 and given in ("uint8", "uint16") and "float" in spec.dtype:
         raise TypeError(
-            f"Input {spec.name!r} must be {spec.dtype}, not {arrays.dtype(x)}. Convert the images, "
+            f"Input {spec.name!r} must be {spec.dtype}, not {given}. Convert the images, "
             "and normalise them as in training."
         )
     return arrays.cast(arrays.tensor(x) if spec.dtype == "bfloat16" else x, spec.dtype)
