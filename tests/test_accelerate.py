@@ -9,6 +9,7 @@ from support import SegNet, close, eager, noise, save
 
 import patta as tta
 from patta.models import accelerate
+from patta.models.backends.sandbox import SANDBOX
 from patta.models.interface import adapt
 
 
@@ -228,6 +229,19 @@ def test_refresh_takes_the_weights_with_no_new_conversion(build):
         close(fast(x), eager(net, x))
         assert not np.allclose(fast(x), before, atol=1e-3)
     assert len(conversions) == 1
+
+
+def test_refresh_starts_no_trial_and_nothing_is_left_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATTA_CACHE_DIR", str(tmp_path / "cache"))
+    net, x = SegNet(), noise(1, 3, 130, 130)
+    fast = tta.accelerate(net)
+    fast(x)
+    train(net, x)
+    fast.refresh()
+    monkeypatch.setattr(SANDBOX, "run", lambda *_: pytest.fail("The back end was tried again."))
+    close(fast(x), eager(net, x))
+    assert fast.backend == "openvino"
+    assert not (tmp_path / "cache").exists()
 
 
 def test_a_frozen_layer_warns_of_new_statistics_and_of_its_head():

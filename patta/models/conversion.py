@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import os
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Callable
 
 import numpy as np
@@ -15,6 +17,7 @@ from . import saving
 from .backends.runtime import Runtime
 from .backends.settings import Settings, eager_rounding
 from .backends.trials import Shapes, Trial, Trials, agree, noise_like, shapes_of
+from .files import SavedModel
 from .graph import Graph, Shape, Variable
 from .layers import copy_of, weights_of
 from .outputs import output_specs_of
@@ -98,6 +101,24 @@ def _rounds_sizes(graph: Graph) -> bool:
     return False
 
 
+class _LiveRuntime(Runtime):
+    """A Layer's weights are new at each epoch, so its trials are not kept in the user's cache."""
+
+    def __init__(self, saved: SavedModel, settings: Settings, name: str) -> None:
+        super().__init__(saved, settings, name)
+        self.cache.folder = Path(os.devnull)
+
+    def set_weights(self, weights: Mapping[str, paddle.Tensor]) -> None:
+        """The back end keeps its proof, so the caller must compare its results with the Layer's."""
+        with self.lock:
+            self.given = self.given.with_parameters(weights)
+            self.saved = replace(self.saved, weights=self.given.weights)
+            self._plain = self._trials = None
+            if self.predictors:
+                self._adopt(self.predictors.proof, compiled=b"")
+            self.expect([])  # No call waits for its shape to be compiled again.
+
+
 class Conversion:
     """It has to match the Layer on seeded random inputs, and again when its weights change."""
 
@@ -121,8 +142,8 @@ class Conversion:
         self.channels_last = dict(zip(self.order, (x.channels_last for x in saved.program.inputs)))
         self.output_specs = output_specs_of(saved.program.graph)
         own_outputs = replace(saved.program, output_count=saved.program.output_count - len(inputs))
-        self.saved = replace(saved, program=own_outputs)
-        self.runtime = Runtime(self.saved, settings, type(flat.layer).__name__)
+        saved = replace(saved, program=own_outputs)
+        self.runtime = _LiveRuntime(saved, settings, type(flat.layer).__name__)
         self.output: Nested = None
         self._compare_with(flat)
 
@@ -139,8 +160,7 @@ class Conversion:
         named = {name: weights[place] for name, place in self.places.items() if place in weights}
         self.is_proved = False
         try:
-            self.saved = self.saved.with_parameters(named)
-            self.runtime = Runtime(self.saved, self.runtime.settings, self.runtime.name)
+            self.runtime.set_weights(named)
             self._compare_with(FlatLayer(layer, self.flat.template))
             self._prove([arrays.to_numpy(x) for x in inputs])
         except ValueError:
