@@ -20,7 +20,7 @@ from .conversion import Conversion, FlatLayer, map_arrays, take_apart
 from .graph import Shape
 from .interface import Adapter, ArrayLayer, DescribedOutput, Model, Native, RuntimeLayer
 from .layers import copy_of, for_weights, layers_of, weights_of
-from .outputs import OutputSpec, as_tensor
+from .outputs import OutputSpec
 
 KEPT_GRAPHS = 8
 _PROBES_PER_CALL = 4  # Of the weights that train, and as many of the others.
@@ -131,7 +131,7 @@ class AcceleratedModel(RuntimeLayer):
             )
 
     def forward(self, *args: Nested, **kwargs: Nested) -> Nested:
-        return map_arrays(as_tensor, self.on_arrays(*args, **kwargs))
+        return map_arrays(arrays.cpu_tensor, self.on_arrays(*args, **kwargs))
 
     def on_arrays(self, *args: Nested, **kwargs: Nested) -> Nested:
         template, given = take_apart((args, kwargs))

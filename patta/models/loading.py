@@ -17,7 +17,7 @@ from .backends.runtime import Runtime
 from .backends.settings import PRECISIONS, Settings, other_accelerator
 from .files import SavedModel
 from .interface import Adapter, Model, Native, RuntimeLayer, SavedAs, adapt
-from .outputs import as_returned, as_tensor, without_argmax
+from .outputs import as_returned, without_argmax
 from .specs import InputSpec, check_shapes, in_order, serve
 
 
@@ -128,7 +128,7 @@ class InferenceModel(RuntimeLayer):
         if len(args) == 1 and isinstance(args[0], Mapping):
             named, args = {**args[0], **named}, args[1:]
         outputs = self.on_arrays(*in_order(self.saved_as.input_specs, args, named))
-        return paddle.utils.map_structure(as_tensor, outputs)
+        return paddle.utils.map_structure(arrays.cpu_tensor, outputs)
 
     def on_arrays(self, *inputs: Array) -> Nested:
         """The inputs are in the saved order and dtypes."""

@@ -171,11 +171,6 @@ def _kept_by(op: Operator) -> tuple[str, ...]:
     return ("sigmoid", "linear") if stays_in_range else ("linear",)
 
 
-def as_tensor(output: Array) -> paddle.Tensor:
-    """A back end's output, which stays where it is."""
-    return arrays.cpu_tensor(output) if arrays.on_host(output) else output
-
-
 def as_returned(scores: Array, spec: OutputSpec) -> paddle.Tensor:
     """An output as the model itself gives it."""
     if spec.argmax is None:
