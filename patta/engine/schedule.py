@@ -23,6 +23,8 @@ GPU_PIXELS = 32 * 512 * 512
 CPU_PIXELS = 8 * 224 * 224
 GPU_BATCH = 32
 
+Room = dict[tuple[int, Size], int]  # By member and size: the largest batch, once memory ran out.
+
 
 class Pass(NamedTuple):
     """One forward pass, of one member on one distinct view. A single model is member 0."""
@@ -38,8 +40,9 @@ class Pass(NamedTuple):
 
     def view_for(self, model: Model) -> View:
         """The view, after any preprocessing of the model's own."""
-        steps = (*model.before, *self.view.steps)
-        return replace(self.view, steps=steps) if model.before else self.view
+        if not model.before:
+            return self.view
+        return replace(self.view, steps=(*model.before, *self.view.steps))
 
     def size_for(self, model: Model, size: Size) -> Size:
         """What the model gets of an image of this size."""
@@ -81,8 +84,6 @@ def _distance_from_plain(view: View) -> tuple[int, int, int]:
 
 def batch_limit(model: Model, call: Call, size: Size, max_batch: int | None) -> int:
     """The most images in one model call. On a CPU, only a fast back end gains from a choice."""
-    if not call.divisible or arrays.tracing():
-        return call.batch
     if max_batch is not None:
         return max_batch
     if _input_is_on_gpu(call) if model.on_gpu is None else model.on_gpu:
@@ -120,6 +121,8 @@ def saved_size(model: Model, call: Call) -> tuple[int | None, ...]:
 def check_fit(model: Model, call: Call, by_size: Mapping[Size | None, Sequence[Pass]]) -> None:
     """Name every view that a model saved for a fixed size cannot take, before any has run."""
     saved = saved_size(model, call)
+    if not any(saved):
+        return
     misfits = [
         f"{pass_.view.name} ({sizes.show(size)})"
         for size, passes in by_size.items()

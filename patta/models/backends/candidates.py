@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Callable, NamedTuple
 
+from ...arrays.compat import paddle
 from ..files import SavedModel
 from ..graph import Shape
-from . import Factory, first_line
+from . import Factory, Predictor, first_line
+from .agreement import agree
 from .inference import Inference
-from .sandbox import SANDBOX, Failure
+from .sandbox import SANDBOX, Failure, Mishap, run_here
 from .settings import Settings
-from .trials import Trial, agree
+from .trials import Trial
 
-PATIENCE_SECONDS = 300
+# A trial has hung once it has taken so long, and so many times as long as its reference did.
+PATIENCE_SECONDS = 15
+PATIENCE_FACTOR = 20
+
+QUANTISED_TOLERANCE = 0.1  # Rounding tips single steps of 8 bits, and each tips more after it.
 OPENVINO_MODULE = f"{__package__}.openvino.predictor"
+_COMPILED_MODULE = f"{__package__}.compiled"
 
 # The operators that decide, and how many of their first inputs they go by.
 _DECISIONS = {"argmax": 1, "multiclass_nms3": 2, "matrix_nms": 2}
@@ -35,17 +43,50 @@ class Candidate(NamedTuple):
     def factory(self, saved: SavedModel, shapes: Sequence[Shape]) -> Factory:
         return FACTORIES[self.backend](saved, self.settings, shapes)
 
-    def prove(self, factory: Factory, trials: Sequence[Trial], patience: float = 0) -> None:
-        """Run the trials in the sandbox, and raise Failure unless all pass."""
+    def build(self, saved: SavedModel, shapes: Sequence[Shape], compiled: bytes) -> Predictor:
+        """Load a predictor from what its trial gave, or else make it anew."""
+        if compiled:
+            with suppress(RuntimeError):
+                return import_module(_COMPILED_MODULE).Loaded(compiled)
+        return self.factory(saved, shapes)()
+
+    def prove(
+        self, saved: SavedModel, shapes: Sequence[Shape], trials: Sequence[Trial], seconds: float
+    ) -> bytes:
+        """Raise Failure unless the trials pass. Their reference took so many seconds.
+
+        It gives the compiled model, if the back end can hand one over.
+        """
+        factory = self.factory(saved, shapes)
+        if self.backend == "openvino":
+            factory = partial(import_module(_COMPILED_MODULE).reloaded, factory)
         calls, count = [trial.inputs for trial in trials], len(trials[0].expected)
+        patience = PATIENCE_SECONDS + PATIENCE_FACTOR * seconds
+        gpu, tolerance = self.settings.gpu, self.settings.tolerance
         try:
-            results = SANDBOX.run(factory, calls, count, patience or PATIENCE_SECONDS)
+            reply = SANDBOX.run(factory, calls, count, patience)
+        except Failure:
+            if gpu is None or _sandbox_can_use(gpu):
+                raise
+            reply = run_here(factory, calls, count)
         finally:
-            if self.settings.gpu is not None:  # Give its share of the GPU's memory back at once.
+            if gpu is not None:  # Give its share of the GPU's memory back at once.
                 SANDBOX.stop()
-        for found, trial in zip(results, trials):
-            if not agree(found, trial.expected, self.settings.tolerance):
-                raise Failure("It gives other numbers than Paddle's plain operators.")
+        if saved.program.graph.is_quantised:
+            tolerance = max(tolerance, QUANTISED_TOLERANCE)
+        for found, trial in zip(reply.outputs, trials):
+            if not agree(found, trial.expected, tolerance):
+                raise Mishap("It gives other numbers than Paddle's plain operators.")
+        return reply.compiled
+
+
+def _sandbox_can_use(gpu: int) -> bool:
+    """A GPU in exclusive mode allows one process, and this is it."""
+    try:
+        SANDBOX.run(partial(paddle.to_tensor, 0, place=f"gpu:{gpu}"), [], 0, PATIENCE_SECONDS)
+    except Failure:
+        return False
+    return True
 
 
 def candidates_for(settings: Settings) -> Iterator[Candidate]:
@@ -59,8 +100,6 @@ def candidates_for(settings: Settings) -> Iterator[Candidate]:
 
 def _for_openvino(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]) -> Factory:
     program = saved.program
-    if program.graph.has_float64 and not saved.is_json:  # A .json is judged operator by operator.
-        raise Failure("OpenVINO would compute its float64 values in float32.")
     if program.graph.has_branches:
         raise Failure("It has branches or loops, and a trial would not take them all.")
     try:
@@ -68,10 +107,7 @@ def _for_openvino(saved: SavedModel, settings: Settings, shapes: Sequence[Shape]
     except (ImportError, OSError) as error:
         hint = "Install it with `pip install openvino`."
         raise Failure(f"OpenVINO cannot be imported: {first_line(error)}. {hint}") from error
-    if saved.is_json:
-        read = partial(openvino.translate, program.graph, saved.parameters())
-    else:
-        read = partial(openvino.read_pdmodel, saved.content, saved.weights)
+    read = partial(openvino.translate, program.graph, saved.parameters())
     named = {spec.name: shape for spec, shape in zip(program.inputs, shapes)}
     return partial(openvino.OpenVino, read, named, settings.threads, settings.precision)
 
