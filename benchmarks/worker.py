@@ -14,6 +14,7 @@ from benchmarks.memory import peak_mb
 SCALES = [0.75, 1, 1.25]
 TILE, OVERLAP = 512, 128
 TURN = 1  # Seconds
+SETTLING_RUNS = 6
 
 
 def familiar(tta, merger, job, model, x):
@@ -112,11 +113,12 @@ def with_flips(library, job, path, x):
 
 
 def settle(run):
-    """Reach at once the steady state, in which each shape has an engine of its own."""
-    from patta.models.backends import fixed
+    """Reach the steady state, in which each shape has a compiled copy of its own."""
+    from patta.models.backends import background
 
-    fixed.PAYBACK, fixed.MIN_CALLS = 0, 1
-    run()
+    for _ in range(SETTLING_RUNS):
+        run()
+        background.wait()
 
 
 def passes_of(model, run):

@@ -9,6 +9,7 @@ Borrowed arrays are read-only, which keeps users' data safe: `tensor` copies wha
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -46,7 +47,13 @@ def library(x: Array) -> ModuleType:
 
 
 def dtype(x: Array) -> str:
-    return x.dtype.name if on_host(x) else dtype_name(x.dtype)
+    return _numpy_name(x.dtype) if on_host(x) else dtype_name(x.dtype)
+
+
+@functools.cache
+def _numpy_name(numpy_dtype: np.dtype) -> str:
+    """NumPy works it out in Python each time."""
+    return numpy_dtype.name
 
 
 def is_float(x: Array) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 import threading
 import warnings
@@ -42,6 +43,7 @@ GATHER_IS_RIGHT = PADDLE_3
 _DTYPE_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 
 
+@functools.cache
 def dtype_name(dtype: paddle.dtype) -> str:
     """NumPy's name for a Paddle dtype."""
     name = dtype.name.lower()

@@ -10,7 +10,7 @@ from typing import Callable
 import cv2
 import numpy as np
 
-_LARGE_PLANE = 64 * 64  # Below this many pixels a call to OpenCV costs more than it saves.
+_LARGE_PLANE = 128 * 128  # Below this many pixels a call to OpenCV costs more than it saves.
 _PER_THREAD = 768 * 1024  # Entries that repay the start of a thread.
 _STRIP = 128  # Rows that are turned and merged while they are in the cache.
 _OPENCV_TYPES = frozenset(map(np.dtype, ("u1", "i2", "u2", "i4", "f4", "f8")))

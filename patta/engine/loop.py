@@ -189,19 +189,14 @@ class Loop:
             self._check_agreement(member, results)
         return results
 
-    def _predict_in_parts(self, member: int, call: Call, shown: Shown, step: int) -> list[Value]:
-        count = math.ceil(call.batch / step)
+    def _predict_in_parts(self, member: int, call: Call, shown: Shown, limit: int) -> list[Value]:
+        count = math.ceil(call.batch / limit)
         ends = [call.batch * index // count for index in range(count + 1)]
         parts = [
             self._predict(member, call.take(rows), [Shown(shown.image[rows], shown.route)])
             for rows in map(slice, ends, ends[1:])
         ]
-        return [
-            [x for part in pieces for x in part]
-            if isinstance(pieces[0], list)
-            else arrays.concat(pieces)
-            for pieces in zip(*parts)
-        ]
+        return list(map(_one_batch, zip(*parts)))
 
     def _check_agreement(self, member: int, results: Sequence[Value]) -> None:
         for index, (bound, x) in enumerate(zip(self.bounds, results)):
@@ -218,6 +213,13 @@ def _undone(bound: Bound[Output], x: Value, route: Route) -> Undone:
     if not isinstance(output, Undone):
         raise TypeError("A kind's undo must return an Undone, as in `return Undone(x)`.")
     return output
+
+
+def _one_batch(parts: Sequence[Value]) -> Value:
+    """One output, from its parts of a batch. Objects come as lists, and all else as arrays."""
+    if isinstance(parts[0], list):
+        return list(itertools.chain.from_iterable(parts))
+    return arrays.concat(parts)
 
 
 class Outcome(NamedTuple):

@@ -33,6 +33,11 @@ class Member(NamedTuple):
     share: float = 1
 
 
+class SharedTiles(NamedTuple):
+    tiling: Tiling
+    models: list[Model]  # Each member's model, without its tiles.
+
+
 class Composite(Model):
     """A model that is made of another, whose inputs and Layers are then its own."""
 
@@ -107,17 +112,18 @@ class Plan(Composite):
         return members_of(self.model, self.outputs)
 
     @cached_property
-    def by_tile(self) -> tuple[Tiling, list[Model]] | None:
+    def by_tile(self) -> SharedTiles | None:
         """The tiles that all members share and the models inside, if tiles come before views."""
         if self.tiling:
-            return self.tiling, [member.model for member in self.ensemble]
+            return SharedTiles(self.tiling, [member.model for member in self.ensemble])
         if self.outputs is None:
             return None
         found = [untiled(member.model, self.outputs, self.views) for member in self.ensemble]
         tiled = [pair for pair in found if pair is not None]
         if len(tiled) < len(found) or len({tiling for tiling, _ in tiled}) > 1:
             return None
-        return tiled[0][0], [model for _, model in tiled]
+        tilings, models = zip(*tiled)
+        return SharedTiles(tilings[0], list(models))
 
     @property
     def blends_tiles(self) -> bool:
@@ -131,9 +137,10 @@ class Plan(Composite):
     def passes_for(self, views: Sequence[View], weights: Sequence[float]) -> list[Pass]:
         """Every member's pass over each of some views, with this plan's padding."""
         padding = next((kind.padding for kind in self.kinds if kind.padding is not None), None)
+        # A member may pad by itself, as those that a pipeline has tiled do.
         needs_pad = any(x.model.pad_to_multiple % self.pad_to_multiple for x in self.ensemble)
         pad = Pad(self.pad_to_multiple, padding) if needs_pad else None
-        if pad and self.by_tile and not self.by_tile[0].is_kept_by(View((pad,))):
+        if pad and self.by_tile and not self.by_tile.tiling.is_kept_by(View((pad,))):
             pad = None  # The model gets the tile that was asked for.
         passes = plan_passes(views, weights, pad, [member.share for member in self.ensemble])
         for pass_ in passes:
@@ -275,14 +282,16 @@ class Plan(Composite):
 
     def _unless_ids(self, loop: Loop, tiles: Call | None) -> Iterator[UndonePass]:
         """Class ids vote and the first view wins ties, so for those the others are not needed."""
-        warned = self.notes.gives_ids
-        stream = loop.run(self.passes[:1] if warned else self.passes, tiles, may_grow=True)
+        gave_ids = self.notes.gives_ids
+        # After ids the first pass runs alone, so that no other shares its call in vain.
+        count = 1 if gave_ids else len(self.passes)
+        stream = loop.run(self.passes[:count], tiles, may_grow=True)
         yield next(stream)
         self.notes.gives_ids = all(bound.holds_ids for bound in loop.bounds)
         if not self.notes.gives_ids:
             yield from stream
-            yield from loop.run(self.passes[1:] if warned else [], tiles, may_grow=True)
-        elif not warned:
+            yield from loop.run(self.passes[count:], tiles, may_grow=True)
+        elif not gave_ids:
             warnings.warn(
                 "The model returns class ids, and its other views could not outvote the plain one, "
                 "so only that is run. Use a model that returns scores, or three or more views.",

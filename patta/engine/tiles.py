@@ -155,14 +155,15 @@ class TileLoop(Loop):
         def run_tiles(tiles: Call) -> list[Outcome]:
             for peer in peers:
                 if peer.member in self._unknown_strides - {pass_.member}:
-                    next(self.read([peer], tiles))
+                    next(self.read([peer], tiles))  # Reading an answer records its stride.
             ((_, route, values),) = self.read([pass_], tiles)
             return [
                 Outcome(bound, bound.undo(x, route).value if bound.kind.is_map else x)
                 for bound, x in zip(self.bounds, values)
             ]
 
-        (outcomes,) = self.strips(run_tiles, self.call.size[0], pass_.view)
+        height = self.call.size[0]  # The whole image is one strip.
+        (outcomes,) = self.strips(run_tiles, height, pass_.view)
         return outcomes
 
     def strips(

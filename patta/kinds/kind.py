@@ -72,7 +72,10 @@ class Answer(NamedTuple):
 
     @property
     def selected(self) -> Nested:
-        return bare(select(self.output, self.key))
+        """As the model itself returns it: a back end's arrays are tensors."""
+        x = bare(select(self.output, self.key))
+        is_raw = self.model is not None and self.model.on_runtime and isinstance(x, np.ndarray)
+        return arrays.cpu_tensor(x) if is_raw else x
 
     @property
     def spec(self) -> OutputSpec | None:

@@ -7,7 +7,6 @@ import math
 import os
 import pickle
 import struct
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -18,6 +17,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from ..arrays import compat
+from ..support.atomic import scratch_folder
 from .programs import DTYPES, JsonProgram, PdmodelProgram, Program, proto
 
 PROGRAM_SUFFIXES = (".json", ".pdmodel") if compat.PADDLE_3 else (".pdmodel", ".json")
@@ -87,19 +87,6 @@ class SavedModel:
             if self.weights:
                 Path(folder, "model" + WEIGHTS_SUFFIX).write_bytes(self.weights)
             yield os.path.join(folder, "model")
-
-
-def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """A short-lived folder with an ASCII path, as on Windows Paddle can open no other.
-
-    %TEMP% holds the user's name there, so a folder that all users share may have to serve.
-    """
-    shared = [os.environ.get(name) for name in ("PUBLIC", "PROGRAMDATA")]
-    for parent in (tempfile.gettempdir(), *shared):
-        if parent and parent.isascii() and os.access(parent, os.W_OK):
-            with suppress(OSError):
-                return tempfile.TemporaryDirectory(prefix="patta-", dir=parent)
-    return tempfile.TemporaryDirectory(prefix="patta-")
 
 
 def prefix_of(path: str | os.PathLike[str]) -> str:

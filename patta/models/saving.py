@@ -12,7 +12,8 @@ from typing import Any, Callable
 
 from ..arrays import Array, compat
 from ..arrays.compat import paddle
-from .files import SavedModel, scratch_folder
+from ..support.atomic import scratch_folder
+from .files import SavedModel
 from .specs import InputSpec
 
 _OWN_PACKAGES = ("paddle", "patta")  # They know that a side may be free.

@@ -100,7 +100,7 @@ class Labelled:
         scene, by_tile = loaded.scene, plan_of(self.runner.wrapper).by_tile
         assert scene
         assert by_tile
-        grid, read_target = by_tile[0].grid(scene.size), cast(TargetReader, loaded.target)
+        grid, read_target = by_tile.tiling.grid(scene.size), cast(TargetReader, loaded.target)
         windows = list(itertools.product(*map(_spans, grid.starts, grid.tile, grid.size)))
         for rows, columns in windows:
             box, inner = (rows.read, columns.read), (rows.inner, columns.inner)

@@ -122,7 +122,7 @@ class Runner:
         by_tile = plan_of(self.wrapper).by_tile
         if by_tile is None or self.loader.preprocessing.moves:
             return None
-        tile, _ = by_tile[0].layout(2)
+        tile, _ = by_tile.tiling.layout(2)
         return tile[0]
 
     def count_steps(self, samples: Sequence[Sample]) -> int:

@@ -24,7 +24,7 @@ from .tasks import Decoded, Task
 
 
 def count_tiles(plan: Plan, size: Size) -> int:
-    return sum(1 for _ in plan.by_tile[0].grid(size).corners()) if plan.by_tile else 1
+    return sum(1 for _ in plan.by_tile.tiling.grid(size).corners()) if plan.by_tile else 1
 
 
 def strips(

@@ -17,11 +17,12 @@ from ..models.backends import first_line
 from ..models.backends.settings import eager_rounding
 from ..models.backends.trials import Trials, agree, smooth_inputs
 from ..models.calls import Spatial
-from ..models.files import SUFFIXES, find_program, is_json_program, prefix_of, scratch_folder
+from ..models.files import SUFFIXES, find_program, is_json_program, prefix_of
 from ..models.graph import Shape
 from ..models.loading import load_model
 from ..models.specs import InputSpec
 from ..support import checks
+from ..support.atomic import scratch_folder
 from ..wrappers import TTAWrapper, plan_of
 
 _TOLERANCE = 5e-3  # OpenCV 4 places a warp's samples to a 32nd of a pixel only.

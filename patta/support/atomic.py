@@ -1,12 +1,13 @@
-"""Writes a file whole or not at all."""
+"""Writes a file whole or not at all, and makes short-lived folders."""
 
 from __future__ import annotations
 
 import errno
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -31,3 +32,16 @@ def replacing(path: Path, drafts: Path | None = None) -> Iterator[Path]:
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     with replacing(Path(path)) as draft:
         draft.write_text(text, "utf-8", "backslashreplace")  # File names need not be Unicode.
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """A short-lived folder with an ASCII path, as on Windows Paddle can open no other.
+
+    %TEMP% holds the user's name there, so a folder that all users share may have to serve.
+    """
+    shared = [os.environ.get(name) for name in ("PUBLIC", "PROGRAMDATA")]
+    for parent in (tempfile.gettempdir(), *shared):
+        if parent and parent.isascii() and os.access(parent, os.W_OK):
+            with suppress(OSError):
+                return tempfile.TemporaryDirectory(prefix="patta-", dir=parent)
+    return tempfile.TemporaryDirectory(prefix="patta-")
