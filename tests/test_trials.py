@@ -1,5 +1,6 @@
 """What a trial can see, what is remembered of it, and when a model is compiled."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -296,19 +297,25 @@ def test_a_fixed_shape_is_tried_too(scaling, monkeypatch, request):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_fork_while_a_shape_is_being_compiled(scaling, monkeypatch):
+@pytest.mark.parametrize("calls", [0, fixed.MIN_CALLS], ids=["untried", "compiling"])
+def test_a_forks_child_may_drop_what_its_parent_built(scaling, monkeypatch, calls):
     monkeypatch.setattr(fixed, "PAYBACK", 0)
-    model, x = tta.load_model(scaling[1], threads=1), noise(1, 3, 9, 9)
-    for _ in range(fixed.MIN_CALLS):
-        expected = model(x).numpy()
-    if not (child := os.fork()):
-        status = 1
-        try:
-            status = int(not np.allclose(model(x).numpy(), expected))
-        finally:
-            os._exit(status)
-    assert os.waitpid(child, 0)[1] == 0
+    model, x = tta.load_model(scaling[1], threads=2), noise(1, 3, 9, 9)
+    expected = eager(scaling[0], x)
+    for _ in range(calls):
+        model(x)
+
+    def call_and_drop():
+        runtime.SHAPES_PER_PREDICTOR = 0
+        for _ in range(2):
+            close(model(x), expected, atol=1e-4)
+
+    child = multiprocessing.get_context("fork").Process(target=call_and_drop)
+    child.start()
+    child.join(30)
+    child.kill()
     background.wait()
+    assert child.exitcode == 0
 
 
 EXITS = """

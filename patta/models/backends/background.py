@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import itertools
 import os
 import threading
 from contextlib import suppress
 from typing import Callable
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
+from . import Predictor
 from .sandbox import SANDBOX
 
 _THREAD_NAME = "patta-compile"
@@ -85,7 +87,22 @@ def _release_all_locks() -> None:
     _forking.release()
 
 
+_predictors: WeakSet[Predictor] = WeakSet()
+
+
+def fork_safe_predictor(predictor: Predictor) -> Predictor:
+    """A fork's child never frees it, as waiting for the parent's threads would abort the child."""
+    _predictors.add(predictor)
+    return predictor
+
+
+def _keep_predictors() -> None:
+    # A reference that nothing owns outlasts even Python's own clean-up at exit.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(_predictors)))
+
+
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_predictors)
     os.register_at_fork(
         before=_take_all_locks,
         after_in_parent=_release_all_locks,

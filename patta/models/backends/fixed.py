@@ -13,7 +13,7 @@ import numpy as np
 from ..files import SavedModel
 from ..graph import Shape
 from . import Predictor
-from .background import Worker, fork_safe_lock
+from .background import Worker, fork_safe_lock, fork_safe_predictor
 from .candidates import Candidate
 from .inference import PADDLE_ERRORS
 from .proofs import Levels, Proof, ProofCache
@@ -96,7 +96,7 @@ class Predictors:
 
     def _build(self, shapes: Sequence[Shape], compiled: bytes | None) -> Predictor:
         compiled = compiled or self.cache.read_compiled(self.candidate, shapes)
-        return self.candidate.build(self.saved, shapes, compiled)
+        return fork_safe_predictor(self.candidate.build(self.saved, shapes, compiled))
 
     def _run_general(
         self, inputs: Sequence[np.ndarray], count: int
