@@ -14,7 +14,8 @@ from ..arrays import Array, Nested, compat
 from ..arrays.compat import paddle
 from ..support import checks
 from .backends import first_line
-from .backends.runtime import Refusal, fork_safe_lock
+from .backends.background import fork_safe_lock
+from .backends.runtime import Refusal
 from .backends.settings import Settings
 from .conversion import Conversion, FlatLayer, map_arrays, take_apart
 from .graph import Shape

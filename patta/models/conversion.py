@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import replace
-from pathlib import Path
 from typing import Callable
 
 import numpy as np
@@ -14,10 +12,10 @@ from .. import arrays
 from ..arrays import Array, Nested
 from ..arrays.compat import paddle
 from . import saving
-from .backends.runtime import Runtime
+from .backends.agreement import agree
+from .backends.runtime import LiveRuntime
 from .backends.settings import Settings, eager_rounding
-from .backends.trials import Shapes, Trial, Trials, agree, noise_like, shapes_of
-from .files import SavedModel
+from .backends.trials import Shapes, Trial, Trials, noise_like, shapes_of
 from .graph import Graph, Shape, Variable
 from .layers import copy_of, weights_of
 from .outputs import output_specs_of
@@ -101,24 +99,6 @@ def _rounds_sizes(graph: Graph) -> bool:
     return False
 
 
-class _LiveRuntime(Runtime):
-    """A Layer's weights are new at each epoch, so its trials are not kept in the user's cache."""
-
-    def __init__(self, saved: SavedModel, settings: Settings, name: str) -> None:
-        super().__init__(saved, settings, name)
-        self.cache.folder = Path(os.devnull)
-
-    def set_weights(self, weights: Mapping[str, paddle.Tensor]) -> None:
-        """The back end keeps its proof, so the caller must compare its results with the Layer's."""
-        with self.lock:
-            self.given = self.given.with_parameters(weights)
-            self.saved = replace(self.saved, weights=self.given.weights)
-            self._plain = self._trials = None
-            if self.predictors:
-                self._adopt(self.predictors.proof, compiled=b"")
-            self.expect([])  # No call waits for its shape to be compiled again.
-
-
 class Conversion:
     """It has to match the Layer on seeded random inputs, and again when its weights change."""
 
@@ -143,7 +123,7 @@ class Conversion:
         self.output_specs = output_specs_of(saved.program.graph)
         own_outputs = replace(saved.program, output_count=saved.program.output_count - len(inputs))
         saved = replace(saved, program=own_outputs)
-        self.runtime = _LiveRuntime(saved, settings, type(flat.layer).__name__)
+        self.runtime = LiveRuntime(saved, settings, type(flat.layer).__name__)
         self.output: Nested = None
         self._compare_with(flat)
 

@@ -14,8 +14,9 @@ from ..arrays.compat import paddle
 from ..engine.plan import Plan
 from ..models import saving
 from ..models.backends import first_line
+from ..models.backends.agreement import agree
 from ..models.backends.settings import eager_rounding
-from ..models.backends.trials import Trials, agree, smooth_inputs
+from ..models.backends.trials import Trials, smooth_inputs
 from ..models.calls import Spatial
 from ..models.files import SUFFIXES, find_program, is_json_program, prefix_of
 from ..models.graph import Shape

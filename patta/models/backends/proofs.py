@@ -12,6 +12,7 @@ import json
 import math
 import os
 import platform
+import re
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
@@ -42,6 +43,7 @@ _OVERFLOW = 2.0**63  # Its square is infinite in float32. Some rasters mark a ga
 # Past either limit, the files that were used longest ago are deleted.
 KEPT_FILES = 1000
 KEPT_BYTES = 2**29
+_OWN_FILE = re.compile(r"[0-9a-f]{32,}\.(proof|model)")  # The folder may hold others' files too.
 _LARGEST_FILE = KEPT_BYTES // 2
 
 
@@ -158,7 +160,7 @@ def _write(path: Path, content: bytes) -> None:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with path.open("wb") as file:
             file.writelines([_checksum(path, content), content])
-        files = [x for x in os.scandir(path.parent) if x.name.endswith((".proof", ".model"))]
+        files = [x for x in os.scandir(path.parent) if _OWN_FILE.fullmatch(x.name)]
         files.sort(key=lambda entry: entry.stat().st_mtime, reverse=True)
         totals = itertools.accumulate(entry.stat().st_size for entry in files)
         for count, (entry, total) in enumerate(zip(files, totals)):

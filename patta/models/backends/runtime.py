@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Callable
 
 import numpy as np
 
 from ... import arrays
 from ...arrays import Array
+from ...arrays.compat import paddle
 from ..files import SavedModel
 from . import first_line
 from .agreement import agree
@@ -214,6 +218,24 @@ class Runtime:
     def _warn(self, how: str) -> None:
         message = f"{self.name} runs {how}. {' '.join(dict.fromkeys(self.reasons))}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+class LiveRuntime(Runtime):
+    """A Layer's weights are new at each epoch, so its trials are not kept in the user's cache."""
+
+    def __init__(self, saved: SavedModel, settings: Settings, name: str) -> None:
+        super().__init__(saved, settings, name)
+        self.cache.folder = Path(os.devnull)
+
+    def set_weights(self, weights: Mapping[str, paddle.Tensor]) -> None:
+        """The back end keeps its proof, so the caller must compare its results with the Layer's."""
+        with self.lock:
+            self.given = self.given.with_parameters(weights)
+            self.saved = replace(self.saved, weights=self.given.weights)
+            self._plain = self._trials = None
+            if self.predictors:
+                self._adopt(self.predictors.proof, compiled=b"")
+            self.expect([])  # No call waits for its shape to be compiled again.
 
 
 def _keep_freed_memory() -> None:

@@ -39,7 +39,7 @@ class Settings:
 
     @property
     def tolerance(self) -> float:
-        """How far a result may be from Paddle's plain one, as a share of its largest value."""
+        """How far a result may be from Paddle's plain one, as a share of how much it varies."""
         if self.precision != "fp32":
             return 0.1
         return 1e-3 if self.gpu is None else TF32_ROUNDING

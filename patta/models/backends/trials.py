@@ -16,7 +16,6 @@ from ... import functional
 from ..graph import Shape
 from ..specs import InputSpec
 from . import first_line
-from .agreement import agree as agree
 
 Shapes = tuple[tuple[int, ...], ...]  # One for each input.
 
