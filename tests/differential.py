@@ -7,6 +7,9 @@ from paddle.nn import functional as F
 from support import eager, save
 
 import patta as tta
+from patta.models.backends.candidates import Candidate
+from patta.models.backends.settings import Settings
+from patta.models.files import SavedModel
 
 WIDTH = 8  # Every link takes and gives so many channels.
 
@@ -28,7 +31,7 @@ def size_of(x):
 
 def convolution(pick):
     kernel, dilation = pick(1, 3, (1, 3), 2, 5), pick(1, 1, 2)
-    padding = pick("SAME", 2, [1, 2, 3, 1]) if dilation == 1 and kernel != 5 else 4
+    padding = pick("SAME", 2, [1, 2, 3, 1]) if dilation == 1 and kernel != 5 else pick(4, "SAME")
     options = {"groups": pick(1, 2, WIDTH), "bias_attr": pick(None, False)}
     return nn.Conv2D(WIDTH, WIDTH, kernel, pick(1, 1, 2), padding, dilation, **options)
 
@@ -69,6 +72,20 @@ def pool(pick):
     )
 
 
+def padded(pick):
+    """OpenVINO likes to make such padding the next layer's own."""
+    amounts, fill = pick([1, 1, 1, 1], [0, 1, 0, 1], [2, 0, 1, 3]), pick(0.0, 0.0, 0.5)
+    mode, ceil_mode = pick("constant", "constant", "replicate"), pick(False, True)
+    layer = pick(
+        convolution(pick),
+        transposed(pick),
+        pool(pick),
+        nn.AvgPool2D(2, 2, ceil_mode=ceil_mode),
+        nn.MaxPool2D(2, pick(1, 2), ceil_mode=ceil_mode),
+    )
+    return Link(lambda x, layer: layer(F.pad(x, amounts, mode, fill)), layer)
+
+
 def resize(pick):
     mode = pick("nearest", "bilinear")
     options = pick({}, {"align_corners": True}, {"align_mode": 1}) if mode == "bilinear" else {}
@@ -87,7 +104,7 @@ def resize(pick):
 def attention(pick):
     def attend(x, query, key, layer_norm):
         tokens = layer_norm(query(x).reshape([0, 0, -1]).transpose([0, 2, 1]))
-        keys = key(x).flatten(2)
+        keys = key(x).flatten(2)[:, :, :32]
         mixed = paddle.matmul(F.softmax(paddle.matmul(tokens, keys) * 0.3), keys, transpose_y=True)
         return x + mixed.transpose([0, 2, 1]).reshape(paddle.shape(x))
 
@@ -143,6 +160,7 @@ LINKS = (
     activation,
     norm,
     pool,
+    padded,
     resize,
     attention,
     branches,
@@ -151,12 +169,66 @@ LINKS = (
 )
 
 
-def chain(seed, length=6):
+def whole(x, dtype):
+    return x.astype(dtype)
+
+
+def over(x, divisor):
+    """Paddle 3 saves `x / 41` as a product, which differs from its own eager quotient."""
+    return x / paddle.full([1], divisor, "float32")
+
+
+def step(pick):
+    """Whole numbers fall right on these steps, so the last digit before one decides."""
+    divisor, shift, dtype = pick(3, 7, 41, 255, -6), pick(0, 1, -10, 128), pick("int32", "int64")
+    return Link(
+        pick(
+            lambda x: paddle.floor(over(x, divisor)),
+            lambda x: paddle.ceil(over(x - shift, divisor)),
+            lambda x: paddle.floor(over(x, 255) * abs(divisor) + 0.5),
+            lambda x: paddle.floor(x * 0.1 * divisor),
+            lambda x: whole(x * 0.7 + shift, dtype).astype("float32"),
+            lambda x: x * (over(x, divisor) >= 1).astype("float32"),
+            lambda x: paddle.where(x == shift, x + 5, paddle.sign(x - 3) * x),
+            lambda x: paddle.where(x.sqrt() > 2, x, -x),
+            lambda x: paddle.where(x / x < 2, x, x + 1),
+        )
+    )
+
+
+def integers(pick):
+    divisor, dtype = pick(2, 7, 641, 4099, -3), pick("int32", "int64")
+    function = pick(
+        lambda n: n // divisor,
+        lambda n: n % divisor,
+        lambda n: (n * 4099 + 1) % divisor,
+        lambda n: (n * 4099 + 1) // divisor,
+        lambda n: n * 65537 - n * 65536,
+        lambda n: n * n,
+        lambda n: n.cumsum(3) % 1000,
+        lambda n: n - n.max(2, keepdim=True),
+        lambda n: paddle.maximum(n * 4099 + 1, n * 4099) - n * 4098,
+        lambda n: n + (20 - whole(paddle.shape(n)[2], dtype)) // 3,
+        lambda n: whole(whole(n, "uint8"), dtype),
+        lambda n: n + whole(n.flatten(2).argmax(2).unsqueeze([2, 3]), dtype),
+    )
+    return Link(lambda x: function(whole(x, dtype)).astype("float32"))
+
+
+def picker(seed):
     random = np.random.default_rng(seed)
+    return lambda *choices: choices[random.integers(len(choices))]
 
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
 
+def exact_chain(seed, length=3):
+    """With no sum of floats in it, this one must give the very same numbers."""
+    pick = picker(seed)
+    links = [pick(step, step, integers, integers, move)(pick) for _ in range(length)]
+    return nn.Sequential(Link(lambda x: paddle.concat([x, 9 - x, x[:, :2]], 1)), *links)
+
+
+def chain(seed, length=6):
+    pick = picker(seed)
     paddle.seed(seed)
     links = [pick(convolution, activation, *LINKS)(pick) for _ in range(length)]
     return with_statistics(nn.Sequential(nn.Conv2D(3, WIDTH, 3, 1, 1), *links))
@@ -185,9 +257,37 @@ def compare(net, model, shapes, seed=0):
             assert np.abs(found - expected).max() <= 3e-4 * np.abs(expected).max(), shape
 
 
+def real_images(seed, shapes):
+    """Noise, bytes, reflectances and signed heights in turn, each with a corner of exact zeros."""
+    random = np.random.default_rng(seed)
+    for index, shape in enumerate(shapes):
+        limits = [None, (0, 256), (0, 10_001), (-500, 500)][(seed + index) % 4]
+        x = random.integers(*limits, shape) if limits else random.standard_normal(shape)
+        x[..., : shape[2] // 3, : shape[3] // 2] = 0
+        yield x.astype("float32")
+
+
+def assert_as_the_layer(net, x, found):
+    """Large values make some chains touchy. The slack grows by what a nudge of `x` does to them."""
+    nudge = np.random.default_rng(0).uniform(1 - 1e-6, 1 + 1e-6, x.shape).astype("float32")
+    expected, nudged = eager(net, x).numpy(), eager(net, x * nudge).numpy()
+    is_finite = np.isfinite(expected) & np.isfinite(nudged)
+    largest, moved = (np.abs(y[is_finite]).max(initial=0) for y in (expected, nudged - expected))
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found, expected, rtol=0, atol=3e-4 * largest + 30 * moved)
+
+
 def odd_shapes(seed, count, low, high):
     random = np.random.default_rng(seed)
     return [(1 + i % 3, 3, *random.integers(low, high, 2).tolist()) for i in range(count)]
+
+
+def untried(prefix, shapes=None):
+    """A saved model's first output from OpenVINO, with no trial that could hide a fault."""
+    saved = SavedModel.read(prefix)
+    shapes = shapes or [spec.shape for spec in saved.program.inputs]
+    predictor = Candidate("openvino", Settings(None, 1, "fp32")).factory(saved, shapes)()
+    return lambda *inputs: predictor(inputs, 1)[0]
 
 
 def loaded(net, folder, backend="auto"):

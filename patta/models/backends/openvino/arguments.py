@@ -77,8 +77,9 @@ _IGNORED = re.compile(
     r"stop_gradient|struct_name|name|place|place_type|force_cpu|use_(cudnn|mkldnn|onednn|addto)"
     r"|workspace_size_MB|exhaustive_search|(in_|out_)?dtype|infer_flags|target_shape"
     # Training, and the ranges that PaddleSlim notes for other engines.
-    r"|is_test|momentum|moving_rate|window_size|seed|fix_seed|overwrite|with_quant_attr|skip_quant"
-    r"|(out|[A-Z]\w*\d)_threshold|quantization_type|(activation|weight)_bits|bit_length"
+    r"|is_test|momentum|moving_rate|window_size|seed|fix_seed|overwrite|epsilon|with_quant_attr"
+    r"|skip_quant|(out|[A-Z]\w*\d)_threshold|quantization_type|(activation|weight)_bits"
+    r"|bit_length"
     # Details of options that must be off.
     r"|[Ss]cale_(in|in_eltwise|weights|out|x|y)|fuse_(alpha|beta|brelu_threshold)|iou_aware_factor"
 )

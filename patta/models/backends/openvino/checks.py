@@ -32,6 +32,7 @@ from .tensors import indexed_sides
 
 INT32_LIMIT = 2**31 - 2**10  # With room for the rounding of an estimate in float32.
 _FLOAT32_LIMIT = 2**24  # Up to here it holds every integer.
+_LEAST_PROBABILITY = 2e-28  # Paddle's softmax gives nothing lower, which only a log would show.
 _EXP_LIMIT = 88  # Beyond it lies infinity, which the next layer would turn into NaN.
 
 _EXACT_IN_INT32 = ("add", "subtract", "multiply", "scale", "add_n", "square")
@@ -45,8 +46,6 @@ _THROUGH_FLOATS = (
 
 def conditions(op: Operator, given: Sequence[Node], function: Callable[..., Node]) -> list[Node]:
     """Tensors that must be true throughout. `function` restates `op` from the `given` inputs."""
-    if not given:
-        return []
     return [*_of_domain(op, given), *_of_indices(op, given), *_of_integers(op, given, function)]
 
 
@@ -64,7 +63,7 @@ def _of_domain(op: Operator, given: Sequence[Node]) -> Iterator[Node]:
         if not is_constant(given[1]) or not value(given[1]).all():
             yield ops.not_equal(given[1], like(0, x))
     elif op.name in ("log", "rsqrt"):
-        yield ops.less(like(0, x), x)
+        yield ops.less(like(_LEAST_PROBABILITY, x), x)
     elif op.name == "sqrt":
         yield ops.less_equal(like(0, x), x)
     elif op.name == "exp":

@@ -20,7 +20,18 @@ def kept_apart(model: OvModel) -> list[Node]:
     """The values that must be computed just as the graph says."""
     nodes = model.get_ordered_ops()
     decisive = _decisive(nodes)
-    return [x.output(0) for x in nodes if _is_misfused(x, x.get_instance_id() in decisive)]
+    kept = [x.output(0) for x in nodes if _is_misfused(x, x.get_instance_id() in decisive)]
+    for node in filter(_skips_pixels, nodes):
+        if any(node.get_attributes()["pads_begin"] + node.get_attributes()["pads_end"]):
+            kept.append(node.input_value(0))
+    return kept
+
+
+def _skips_pixels(node: Node) -> bool:
+    """A 1 x 1 convolution hands its stride to the layers before it, and forgets its padding."""
+    if node.get_type_name() != "Convolution" or max(node.get_attributes()["strides"]) == 1:
+        return False
+    return all(side == 1 for side in list(node.get_input_partial_shape(1))[2:])
 
 
 def _is_misfused(node: Node, is_decisive: bool) -> bool:
@@ -33,7 +44,9 @@ def _is_misfused(node: Node, is_decisive: bool) -> bool:
         return bool(kinds & _NOT_RISING)
     if kind == "Pad":  # It would become the padding of the next layer, which has other rules.
         pads_itself = any("same" in x.get_attributes().get("auto_pad", "") for x in readers)
-        return pads_itself or bool(kinds & (_POOLS | _TRANSPOSED))
+        return (
+            pads_itself or any(map(_skips_pixels, readers)) or bool(kinds & (_POOLS | _TRANSPOSED))
+        )
     return is_decisive and is_float(node) and bool(kinds & _ARITHMETIC)
 
 

@@ -24,7 +24,7 @@ def _along(scale: Node, x: Node, axis: int) -> Node:
 def _steps(x: Node, scale: Node, highest: int, round_type: int) -> Node:
     """Type 0 rounds a tie to the even step and has one more step below 0. Type 1 rounds it away."""
     scale = ops.maximum(scale, like(1e-30, x))  # A pruned channel has a scale of 0.
-    steps = ops.multiply(x, ops.divide(like(highest, x), scale))
+    steps = ops.multiply(x, ops.multiply(like(highest, x), ops.divide(like(1, x), scale)))
     if round_type == 0:
         return ops.round(ops.clamp(steps, -highest - 1, highest), "half_to_even")
     return ops.round(ops.clamp(steps, -highest, highest), "half_away_from_zero")

@@ -58,10 +58,16 @@ OPERATORS.update(
     hardtanh=lambda x, *, t_min, t_max: ops.clamp(x, t_min, t_max),
     mish=lambda x: ops.mish(x),
     softmax=lambda x, *, axis: ops.softmax(x, axis),
-    log_softmax=lambda x, *, axis: ops.log_softmax(x, axis),
     bmm=lambda x, y: ops.matmul(x, y, False, False),
     einsum=lambda inputs, *, equation: ops.einsum(inputs, equation),
 )
+
+
+@operator("log_softmax")
+def log_softmax(x: Node, *, axis: int) -> Node:
+    """Paddle lets no logit lie more than 64 below the highest."""
+    below = ops.subtract(x, ops.reduce_max(x, ints([axis]), True))
+    return ops.log_softmax(ops.maximum(below, like(-64, x)), axis)
 
 
 @operator("matmul")
@@ -78,6 +84,8 @@ def flat_matmul(x: Node, y: Node, *, x_num_col_dims: int) -> Node:
 
 @operator("scale")
 def scale(x: Node, factor: Node, *, bias: float, bias_after_scale: bool) -> Node:
+    if bias == 0 and is_constant(factor) and value(factor) == 1:  # Paddle 2 ends each output so.
+        return x
     if bias == 0:
         return ops.multiply(x, scalar(factor, x))
     if not bias_after_scale:

@@ -56,7 +56,8 @@ def translate(
                 require(_counts_pixels(op, given), "float64 arithmetic")
             function = partial(OPERATORS[op.name], **options)
             made = _results(op, function(*given))
-            conditions += checks.conditions(op, given, function)
+            if given and (made[0] is not given[0] or op.name == "cast"):
+                conditions += checks.conditions(op, given, function)
         for node, x in zip(made, op.outputs):
             if node is not None:
                 nodes[x.key] = _as_declared(node, x)
