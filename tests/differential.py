@@ -282,11 +282,11 @@ def odd_shapes(seed, count, low, high):
     return [(1 + i % 3, 3, *random.integers(low, high, 2).tolist()) for i in range(count)]
 
 
-def untried(prefix, shapes=None):
-    """A saved model's first output from OpenVINO, with no trial that could hide a fault."""
+def untried(prefix, shapes=None, backend="openvino"):
+    """A saved model's first output from a fast back end, with no trial that could hide a fault."""
     saved = SavedModel.read(prefix)
     shapes = shapes or [spec.shape for spec in saved.program.inputs]
-    predictor = Candidate("openvino", Settings(None, 1, "fp32")).factory(saved, shapes)()
+    predictor = Candidate(backend, Settings(None, 1, "fp32")).factory(saved, shapes)()
     return lambda *inputs: predictor(inputs, 1)[0]
 
 

@@ -103,6 +103,12 @@ def test_a_call_that_would_go_wrong_is_left_to_paddle(tmp_path, name):
     close(model(ROW), eager(net, ROW))
 
 
+@pytest.mark.parametrize("name", ["the root of a negative number", "0 over 0", "logits far apart"])
+def test_onednn_keeps_nan_and_the_floor_of_a_log_softmax(tmp_path, name):
+    net, x = COMPUTED.get(name) or (DECLINED[name][0], ROW * DECLINED[name][1])
+    close(untried(save(net, tmp_path / "model"), backend="inference")(x), eager(net, x))
+
+
 def test_a_loaded_model_answers_a_call_that_openvino_declines(tmp_path):
     net = nn.Sequential(Link(lambda x: (x - 2.51) / (x - 2.51).abs()), *after_a_root()[1:])
     model, declined = tta.load_model(save(net, tmp_path / "model")), ROW.copy()

@@ -13,7 +13,7 @@ from ... import arrays
 from ...arrays import compat
 from ...arrays.compat import paddle
 from ..files import WEIGHTS_SUFFIX, SavedModel
-from ..graph import Operator
+from ..graph import CONVOLUTIONS, Graph, Operator, Variable
 from . import Predictor, first_line
 from .settings import Settings
 
@@ -27,12 +27,16 @@ CACHED_SHAPES = 16
 CACHED_BYTES = 2**30
 
 # Each pass has several names, by version and by format.
-_CRASH_ON_LEAKY_RELU = ("conv_activation_onednn_fuse_pass", "conv_activation_mkldnn_fuse_pass")
+# A fused activation turns NaN into a number, and a leaky ReLU crashes the first pass.
+_FUSE_ACTIVATIONS = ("conv_activation_onednn_fuse_pass", "conv_activation_mkldnn_fuse_pass")
+_FUSE_AFTER_ARITHMETIC = ("elementwise_act_onednn_fuse_pass", "elt_act_mkldnn_fuse_pass")
 _MISREAD_ATTENTION = (
     "reshape_transpose_matmul_fuse_pass",
     "reshape_transpose_matmul_onednn_fuse_pass",
     "reshape_transpose_matmul_mkldnn_fuse_pass",
 )
+
+_HIDE_NAN = ("relu", "relu6", "clip", "hardswish", "hardsigmoid", "pool2d")
 
 # Paddle 3 mixes up dtypes if a .pdmodel's element-wise operators run in bfloat16 too.
 _BF16_OPERATORS = {
@@ -111,22 +115,40 @@ def _enable_onednn(config: paddle.inference.Config, saved: SavedModel, precision
         if compat.PADDLE_3 and not saved.is_json:
             config.set_bfloat16_op(_BF16_OPERATORS)
     graph = saved.program.graph
-    for name in _MISREAD_ATTENTION + (_CRASH_ON_LEAKY_RELU if "leaky_relu" in graph.names else ()):
+    after_nan = _may_meet_nan(graph)
+    is_unsafe = "leaky_relu" in graph.names or any(op.name in CONVOLUTIONS for op in after_nan)
+    for name in _MISREAD_ATTENTION + (_FUSE_ACTIVATIONS if is_unsafe else ()):
         config.delete_pass(name)
+    if any(op.name in _HIDE_NAN for op in after_nan):
+        for name in _FUSE_AFTER_ARITHMETIC:
+            config.delete_pass(name)
     if graph.has_float64:  # It finds no such kernel, and silently drops the scale.
         config.delete_pass("operator_scale_onednn_fuse_pass")
     unlike = {op.saved_name for op in graph.operators if _differs_on_onednn(op)}
+    unlike |= {op.saved_name for op in after_nan if op.name in _HIDE_NAN}
     if unlike and saved.is_json:
         config.delete_pass("onednn_placement_pass")  # Fused convolutions stay on oneDNN.
     elif unlike:
         config.set_mkldnn_op({op.saved_name for op in graph.operators if op.saved_name} - unlike)
 
 
+def _may_meet_nan(graph: Graph) -> list[Operator]:
+    """The operators after a root or a log of the input's values, or after a division by them."""
+    varying: set[Variable | None] = set(graph.inputs.values())
+    suspect: set[Variable | None] = set()
+    for op in graph.operators:
+        if op.name not in ("shape", "shape64") and not varying.isdisjoint(op.inputs):
+            varying.update(op.outputs)
+            makes_nan = op.name in ("log", "sqrt", "rsqrt", "divide") and op.inputs[-1] in varying
+            if makes_nan or not suspect.isdisjoint(op.inputs):
+                suspect.update(op.outputs)
+    return [op for op in graph.operators if op.source in suspect]
+
+
 def _differs_on_onednn(op: Operator) -> bool:
-    if op.name in (
-        "bilinear_interp",
-        "nearest_interp",
-    ):  # It reads other pixels, or cannot be built.
+    if op.name == "log_softmax":  # It lacks Paddle's floor of -64.
+        return True
+    if op.name in ("bilinear_interp", "nearest_interp"):  # It reads other pixels, or fails.
         return True
     if op.saved_name == "elementwise_div":  # It swaps the operands if the first is broadcast.
         return True
