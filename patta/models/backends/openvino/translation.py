@@ -34,7 +34,8 @@ def translate(
         if op.name == "parameter":
             if op.attributes["name"] not in weights or not graph.readers[op.result]:
                 continue
-            made = [ops.constant(weights[op.attributes["name"]])]
+            # PaddleSlim stores its scales with other sides of 1 than it declares.
+            made = [ops.constant(weights[op.attributes["name"]].reshape(op.result.shape))]
             require(op.result.dtype != "float64", "float64 weights")
         elif op.name == "data":
             name = op.attributes["name"]
