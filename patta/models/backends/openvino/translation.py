@@ -34,7 +34,8 @@ def translate(
         if op.name == "parameter":
             if op.attributes["name"] not in weights or not graph.readers[op.result]:
                 continue
-            made = [ops.constant(weights[op.attributes["name"]])]
+            # PaddleSlim stores its scales with other sides of 1 than it declares.
+            made = [ops.constant(weights[op.attributes["name"]].reshape(op.result.shape))]
             require(op.result.dtype != "float64", "float64 weights")
         elif op.name == "data":
             name = op.attributes["name"]
@@ -56,7 +57,8 @@ def translate(
                 require(_counts_pixels(op, given), "float64 arithmetic")
             function = partial(OPERATORS[op.name], **options)
             made = _results(op, function(*given))
-            conditions += checks.conditions(op, given, function)
+            if given and (made[0] is not given[0] or op.name == "cast"):
+                conditions += checks.conditions(op, given, function)
         for node, x in zip(made, op.outputs):
             if node is not None:
                 nodes[x.key] = _as_declared(node, x)
