@@ -5,6 +5,7 @@ masks must agree.
 """
 
 import argparse
+import compileall
 import itertools
 import os
 import shutil
@@ -16,6 +17,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+
+from patta.models.backends.settings import has_bf16
 
 SIDE = 192  # As the model's config says.
 
@@ -57,14 +60,16 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     model, rounds = options.data / "portraits/model", options.rounds
+    compileall.compile_dir("patta", quiet=1)  # As pip does when it installs a package.
     files = sorted((options.data / "portraits/images").iterdir())
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_CACHE_HOME"] = folder  # So that the first run finds no passed trial.
+        os.environ["PATTA_CACHE_DIR"] = folder  # So that the first run finds no passed trial.
         compare("One portrait, first run", model, files, 1, 1)
         compare("One portrait", model, files, 1, 3 * rounds)
         for count in (100, 1000):
             compare(f"{count:,} portraits", model, files, count, rounds)
-        compare("1,000 portraits in bf16", model, files, 1000, rounds, ["--precision", "bf16"])
+        if has_bf16():
+            compare("1,000 portraits in bf16", model, files, 1000, rounds, ["--precision", "bf16"])
         large = [Path(folder, file.name) for file in files[:10]]
         for file, path in zip(files, large):
             cv2.imwrite(str(path), cv2.resize(cv2.imread(str(file)), (4000, 3000)))

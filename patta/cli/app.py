@@ -1,7 +1,5 @@
 """The commands. Each imports its work when it runs, so that `--help` does not wait for Paddle."""
 
-import atexit
-import gc
 import os
 import posixpath
 import sys
@@ -22,8 +20,6 @@ from .flags import Keywords, with_options
 if TYPE_CHECKING:
     from ..pipeline.pipeline import Pipeline
     from ..pipeline.reporter import Reporter
-
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -342,10 +338,6 @@ def _check_target(
 def main(args: Optional[Sequence[str]] = None) -> None:
     # The process is the command's own, and --max-pixels takes the place of Pillow's limit.
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    # Searching Paddle's many objects for cycles, as they are imported and at exit, takes long.
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
     try:
         app(args, prog_name="patta")
     except (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError) as error:
@@ -354,4 +346,3 @@ def main(args: Optional[Sequence[str]] = None) -> None:
         sys.exit(1)
     finally:
         Image.MAX_IMAGE_PIXELS = limit
-        gc.set_threshold(*thresholds)

@@ -1,6 +1,8 @@
 """Makes flags of a pipeline's options. Typer reads annotations at run time, so none is deferred."""
 
 import functools
+import gc
+import importlib
 import inspect
 from dataclasses import fields
 from typing import Annotated, Callable, Optional
@@ -22,6 +24,7 @@ def with_options(*panels: str) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def with_flags(**given: object) -> None:
             options = {name: _parsed(name, flag, given.pop(name)) for name, flag in flags.items()}
+            _import_pipeline()
             command(options=options, **given)
 
         own = inspect.signature(command).parameters
@@ -34,6 +37,17 @@ def with_options(*panels: str) -> Callable[[Command], Command]:
         return with_flags
 
     return decorate
+
+
+@functools.cache
+def _import_pipeline() -> None:
+    """Keeps the collector of cycles off Paddle's many objects, which live until the exit anyway."""
+    gc.disable()
+    try:
+        importlib.import_module("patta.pipeline.pipeline")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _parameter(name: str, flag: Flag, default: object) -> inspect.Parameter:

@@ -20,7 +20,7 @@ from ..views.routes import View
 
 # The most pixels that share a model call, unless `max_batch` says otherwise.
 GPU_PIXELS = 32 * 512 * 512
-CPU_PIXELS = 8 * 224 * 224
+CPU_PIXELS = 4 * 224 * 224  # A larger batch is hardly faster, and slower once it leaves the cache.
 GPU_BATCH = 32
 
 Room = dict[tuple[int, Size], int]  # By member and size: the largest batch, once memory ran out.
@@ -93,8 +93,7 @@ def batch_limit(model: Model, call: Call, size: Size, max_batch: int | None) -> 
     fixed = [spec.shape[0] for spec in model.input_specs if spec.shape and spec.shape[0]]
     if fixed:
         return max(call.batch, *fixed)
-    fitting = CPU_PIXELS // math.prod(size)
-    return fitting if fitting > 2 else 1  # Larger images keep the cores busy on their own.
+    return max(CPU_PIXELS // math.prod(size), 1)
 
 
 def _input_is_on_gpu(call: Call) -> bool:

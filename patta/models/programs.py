@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 import json
 import re
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from ..arrays.compat import paddle
+from ..support.atomic import scratch_folder
 from .graph import Graph, Operator, Variable
 from .specs import InputSpec
 
@@ -374,7 +374,7 @@ def of_loaded_layer(layer: paddle.nn.Layer) -> Program | None:
 
 def _written_again(holder: Any) -> Program:
     if not isinstance(holder.infer_program, paddle.base.core.ProgramDesc):
-        with tempfile.TemporaryDirectory(prefix="patta-") as folder:
+        with scratch_folder() as folder:
             path = Path(folder, "model.json")
             paddle.base.core.serialize_pir_program(holder.infer_program, str(path))
             return JsonProgram.read(path.read_bytes())
