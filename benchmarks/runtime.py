@@ -11,9 +11,11 @@ from PIL import Image, ImageDraw, ImageFont
 import patta as tta
 from benchmarks import by_hand
 from benchmarks.peers import saved_architecture
+from examples.resnet18 import MEAN, STD
 from patta.arrays.compat import paddle
 
 ROUNDS = 3
+TEXT_THRESHOLD = 0.3  # As in PaddleOCR's config.
 
 
 def seconds(work):
@@ -65,13 +67,12 @@ def drawn_page():
 
 
 def quantised(data):
-    page, config = drawn_page(), data / "configs/ocr-detector.yml"
-    full, small = (
-        tta.Pipeline(data / "ocr" / x, "none", config=config) for x in ("float", "quantised")
-    )
-    plain = tta.Pipeline(data / "ocr/quantised", "none", config=config, backend="jit")(page).value
+    pixels = np.asarray(drawn_page())[..., ::-1] / 255
+    page = ((pixels - MEAN) / STD).transpose(2, 0, 1)[None].astype("float32", order="C")
+    full, small = (tta.load_model(data / "ocr" / name) for name in ("float", "quantised"))
     full(page)
-    found = small(page).value
+    found = small(page).numpy() > TEXT_THRESHOLD
+    plain = small.runtime.plain([page], 1)[0] > TEXT_THRESHOLD
     ratios = [seconds(partial(small, page)) / seconds(partial(full, page)) for _ in range(20)]
     iou = (found & plain).sum() / (found | plain).sum()
     print(f"The quantised text detector: {np.median(ratios):.2f}x the float's time; IoU {iou:.3f}")

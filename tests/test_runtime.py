@@ -250,6 +250,14 @@ def test_a_detector_with_boxes_and_with_none(tmp_path, backend, threshold):
     close(found[1], expected[1])
 
 
+def test_a_detector_is_loaded_from_the_cache_with_its_nms(tmp_path, monkeypatch):
+    net, prefix = detector(tmp_path, 0.3)
+    inputs = noise(2, 3, 40, 56) * 3, noise(2, 2) + 50
+    tta.load_model(prefix, "openvino")(*inputs)
+    monkeypatch.delattr(candidates.Candidate, "factory")  # So it cannot be compiled again.
+    close(tta.load_model(prefix, "openvino")(*inputs)[0], eager(net, *inputs)[0], atol=1e-4)
+
+
 def test_scores_that_nearly_tie_do_not_crash_the_nms(tmp_path):
     class Selects(nn.Layer):
         def forward(self, boxes, scores):

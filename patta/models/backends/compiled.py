@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from . import Factory, Predictor
+from .openvino.detection import PaddleNms
 from .openvino.library import ov
 from .openvino.predictor import OpenVino
 
@@ -21,7 +22,9 @@ class Loaded(OpenVino):
         """`compiled` is a line of JSON, and then what OpenVINO exported."""
         header, _, content = compiled.partition(b"\n")
         self.names, options = json.loads(header)
-        model = ov.Core().import_model(content, "CPU", options)
+        core = ov.Core()
+        core.add_extension(ov.OpExtension(PaddleNms))
+        model = core.import_model(content, "CPU", options)
         if _options_of(model.get_property) != options:  # With fewer cores, it might swallow errors.
             raise RuntimeError("It was compiled for other threads.")
         self._bind(model)

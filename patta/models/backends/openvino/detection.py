@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -156,15 +157,27 @@ def _best(scores: np.ndarray, count: int) -> np.ndarray:
     return places[np.argsort(-scores[places], kind="stable")][: count if count >= 0 else None]
 
 
+_UNSET = NmsOptions._make([0] * len(NmsOptions._fields))
+AttributeVisitor = Any  # An openvino.AttributeVisitor.
+
+
 class PaddleNms(ov.Op):  # type: ignore[name-defined]
     """From a batch's corners and scores to its rows, and the number of them in each image.
 
     OpenVINO's own NMS crashes when many scores nearly tie.
     """
 
-    def __init__(self, inputs: Sequence[Node], options: NmsOptions) -> None:
+    def __init__(self, inputs: Sequence[Node] | None = None, options: NmsOptions = _UNSET) -> None:
+        """OpenVINO makes one with no arguments when it loads a compiled model."""
         super().__init__(self, inputs)
         self.options = options
+
+    def visit_attributes(self, visitor: AttributeVisitor) -> bool:
+        """Writes the options into a compiled model that is saved, or reads them from one."""
+        attributes = {"options": json.dumps(self.options)}
+        visitor.on_attributes(attributes)
+        self.options = NmsOptions(*json.loads(attributes["options"]))
+        return True
 
     def validate_and_infer_types(self) -> None:
         self.set_output_type(0, ov.Type.f32, ov.PartialShape([-1, 6]))
