@@ -311,7 +311,7 @@ def test_a_cpu_gets_batches_of_a_size_that_suits_it(saved):
     x = noise(11, 3, 224, 224)
     close(tta.SegmentationTTAWrapper(model, FLIP)(x), tta.SegmentationTTAWrapper(saved[0], FLIP)(x))
     tta.SegmentationTTAWrapper(model, D4)(x[:1])
-    assert batches == [5, 6, 5, 6, 8]
+    assert batches == [3, 4, 4, 3, 4, 4, 4, 4]
 
 
 def test_code_in_a_models_notes_is_never_run(folder, tmp_path):

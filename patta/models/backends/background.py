@@ -7,7 +7,9 @@ import ctypes
 import itertools
 import os
 import threading
+import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Callable
 from weakref import WeakSet, WeakValueDictionary
 
@@ -15,6 +17,7 @@ from . import Predictor
 from .sandbox import SANDBOX
 
 _THREAD_NAME = "patta-compile"
+_MAX_SETTLING_SECONDS = 0.5
 _exiting = threading.Event()
 
 
@@ -79,6 +82,21 @@ def _take_all_locks() -> None:
         if (lock := _locks.get(waiting[0])) is not None:
             lock.acquire()
             _held[waiting[0]] = lock
+    # After a call, OpenVINO's threads take locks of their own on their way to sleep.
+    deadline = time.monotonic() + _MAX_SETTLING_SECONDS
+    while _predictors and _is_a_native_thread_awake() and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
+def _is_a_native_thread_awake() -> bool:
+    """Among those that Python did not start. Only Linux tells."""
+    own = {str(thread.native_id) for thread in threading.enumerate()}
+    for stat in Path("/proc/self/task").glob("*/stat"):
+        with suppress(OSError):  # The thread has ended.
+            state = stat.read_bytes().rpartition(b") ")[2][:1]
+            if state == b"R" and stat.parent.name not in own:
+                return True
+    return False
 
 
 def _release_all_locks() -> None:
