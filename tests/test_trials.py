@@ -277,6 +277,14 @@ def test_the_first_size_is_compiled_at_once_and_new_ones_never(scaling, builds, 
     assert builds[2:] == [ANY]
 
 
+def test_a_pipeline_whose_sizes_vary_does_not_compile_for_the_first(scaling, builds):
+    image, options = np.full((130, 130, 3), 9, "uint8"), {"task": "depth", "mean": 0, "std": 1}
+    tta.Pipeline(scaling[1], "none", resize_short=140, **options)(image)
+    assert builds == [ANY]
+    tta.Pipeline(tta.load_model(scaling[1], threads=1), "none", resize=140, **options)(image)
+    assert builds[-1] == (1, 3, 140, 140)
+
+
 def test_expected_sizes_are_compiled_when_they_first_come(scaling, builds):
     model = tta.load_model(scaling[1])
     model.runtime.expect([(9, 8), (9, 7)])

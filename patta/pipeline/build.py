@@ -87,6 +87,8 @@ def build(
         if options.tile is not None:
             tiling = Tiling.of(as_size("tile", options.tile), options.overlap, None)
             fitted = tiled(fitted, tiling, layout, outputs, views.views, settings.pad_to_multiple)
+        elif _keeps_ratio(own_steps):
+            member.expect_many_sizes()
         is_live = member.image_spec(task_type.extra_inputs) is None
         if not shared_steps or (is_live and takes_extras):
             fitted = Preprocessed(fitted, () if shared_steps else own_steps)
@@ -190,6 +192,12 @@ def _sizing(options: Options, config: Config, task: type[Task]) -> Sequence[Step
             f"undo. Give {option('resize')} in its place."
         )
     return sizing
+
+
+def _keeps_ratio(steps: Steps) -> bool:
+    """Whether the preprocessing ends in a resize whose size follows each image's shape."""
+    moves = [step for step in steps if step.moves]
+    return bool(moves) and isinstance(moves[-1], Fit) and not moves[-1].target
 
 
 def _reader(

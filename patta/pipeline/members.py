@@ -19,7 +19,7 @@ from ..kinds.outputs import Outputs
 from ..models.calls import Call
 from ..models.files import SavedModel
 from ..models.interface import Model, ModelLike, Native, adapt
-from ..models.loading import load_model
+from ..models.loading import InferenceModel, load_model
 from ..models.specs import InputSpec
 from ..transforms import Resize
 from ..views.routes import View
@@ -67,6 +67,12 @@ class ConfiguredModel:
     saved: SavedModel | None  # None for a live model.
     config: Config
     weight: float = 1  # In an ensemble.
+
+    def expect_many_sizes(self) -> None:
+        """Spare its runtime a compile for the first image's size, which may never come again."""
+        for layer in adapt(self.model).layers():
+            if isinstance(layer, InferenceModel):
+                layer.runtime.expect([])
 
     def second_input(self, extra_inputs: Sequence[str]) -> str | None:
         """The name of the input for a second image, if the model needs one."""
