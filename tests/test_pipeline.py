@@ -137,6 +137,21 @@ def test_map_keeps_the_order_and_reads_only_a_little_ahead():
     assert len(list(frames)) > 950
 
 
+def test_map_gives_the_results_that_come_before_an_error():
+    def failing_camera():
+        yield from [pixels] * 20
+        raise OSError("camera gone")
+
+    pixels = photo("a.png")
+    pipeline = tta.Pipeline(lambda x: x, "none", task="segment", mean=0, std=1)
+    for source, count in [(failing_camera(), 20), ([pixels] * 11 + ["gone.png", pixels], 11)]:
+        results = pipeline.map(source)
+        for _ in range(count):
+            close(next(results).value, pixels.argmax(2))
+        with pytest.raises(OSError, match="gone"):
+            next(results)
+
+
 def test_map_answers_a_camera_frame_by_frame_and_batches_a_recording():
     model, taken = Recorder(), []
     pipeline = tta.Pipeline(model, "none", task="segment", mean=0, std=1)

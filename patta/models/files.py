@@ -71,7 +71,12 @@ class SavedModel:
     def jit_layer(self) -> compat.paddle.nn.Layer:
         with self.on_disk() as prefix:
             if compat.PADDLE_3 and isinstance(self.program, PdmodelProgram):
-                self.program.write_as_json(Path(prefix + ".json"))
+                try:
+                    self.program.write_as_json(Path(prefix + ".json"))
+                except ValueError as error:
+                    raise ValueError(
+                        f'Paddle 3 cannot convert {self.path} for the back end "jit". Use "auto".'
+                    ) from error
                 Path(prefix + ".pdmodel").unlink()
             if self.notes:
                 Path(prefix + NOTES_SUFFIX).write_bytes(self.notes)

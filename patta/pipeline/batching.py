@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Callable, NamedTuple
+from typing import Callable, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,7 @@ _WHY_WHOLE = (
     "flip, turn, scale or change colours."
 )
 
+Item = TypeVar("Item")
 Chunks = Iterable[Sequence[Sample]]  # No batch spans two of these.
 
 
@@ -109,6 +110,23 @@ class Loader:
         return x.transpose(0, 2, 3, 1) if self.layout.channels_last else x
 
 
+class HeldError:
+    """Keeps an iterator's error back, until the results of what it gave before are out."""
+
+    def __init__(self) -> None:
+        self.error: Exception | None = None
+
+    def until_error(self, items: Iterable[Item]) -> Iterator[Item]:
+        try:
+            yield from items
+        except Exception as error:
+            self.error = error
+
+    def release(self) -> None:
+        if self.error is not None:
+            raise self.error
+
+
 def chunked(samples: Iterator[Sample], size: int) -> Chunks:
     while chunk := list(itertools.islice(samples, size)):
         yield chunk
@@ -150,6 +168,8 @@ def batches(
         batch: list[LoadedImage] = []
         for sample, future in zip(chunk, loading):
             if error := future.exception():  # Decoders raise all sorts on damaged files.
+                if batch and not reporter.on_error:  # The error ends the run.
+                    yield batch
                 reporter.failed(sample, error)
                 continue
             if batch and not _fits(future.result(), batch):

@@ -18,7 +18,7 @@ from ..merging.scores import Activation, Threshold
 from ..policies.policy import PolicyLike, Views, as_policy
 from ..wrappers import TTAWrapper, plan_of
 from . import inputs, policy
-from .batching import bursts, chunked
+from .batching import HeldError, bursts, chunked
 from .build import build
 from .folder import Folder, Summary
 from .images import InMemory, Location
@@ -179,12 +179,14 @@ class Pipeline:
         fails raises an error, unless `on_error` is there to be called with its name and the error.
         A source that keeps it waiting, such as a camera, gets each result before its next frame.
         """
-        samples, reporter = self._samples(inputs), Reporter(on_error)
+        held, reporter = HeldError(), Reporter(on_error)
+        samples = held.until_error(self._samples(inputs))
         is_stream = isinstance(inputs, Iterable) and not isinstance(inputs, Sized)
         runs = bursts(samples) if is_stream else iter([samples])
         for burst in runs:
             chunks = chunked(burst, self._runner.options.batch_size)
             yield from self._runner.run(chunks, _run_if_small, reporter)
+        held.release()
 
     def _samples(self, given: Input | Iterable[Input]) -> Iterator[Sample]:
         is_image = isinstance(given, np.ndarray) and given.ndim < 4

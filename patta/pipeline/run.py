@@ -16,7 +16,7 @@ from ..engine.plan import Plan
 from ..support.checks import OptionError
 from ..wrappers import TTAWrapper, plan_of
 from . import windows
-from .batching import Chunks, LoadedImage, Loader, batches
+from .batching import Chunks, HeldError, LoadedImage, Loader, batches
 from .inputs import Sample
 from .members import ConfiguredModel
 from .options import Options
@@ -59,9 +59,10 @@ class Runner:
                 return []
 
         load = partial(self.loader.load, tile_height=self.tile_height)
+        held = HeldError()
         with ThreadPoolExecutor(self.options.batch_size) as pool:
             pending: list[tuple[Sample, Future[Made]]] = []
-            for batch in batches(chunks, load, reporter):
+            for batch in held.until_error(batches(chunks, load, reporter)):
                 is_windowed = batch[0].is_windowed
                 predicted = [] if is_windowed else self._predict_or_split(batch, reporter)
                 for sample, future in pending:
@@ -76,6 +77,7 @@ class Runner:
                         yield from collect(loaded.sample, partial(finish, loaded.sample, result))
             for sample, future in pending:
                 yield from collect(sample, future.result)
+        held.release()
 
     def _predict_or_split(
         self, batch: list[LoadedImage], reporter: Reporter
