@@ -353,7 +353,7 @@ def test_python_code_never_resumes(saved):
     for model, views, part in [
         (net, "hflip", "model"),
         (lambda x: net(x), "hflip", "model"),
-        (saved / "Channels", tta.Lambda(abs), "policy"),
+        (saved / "Channels", tta.Lambda(paddle.abs), "policy"),
     ]:
         pipeline = tta.Pipeline(model, views, **options)
         pipeline.save("a.png", "out", overwrite=True)
