@@ -223,6 +223,12 @@ def test_poses_of_members_with_their_own_frames_are_merged():
     close(both("a.png").value, [[37, 61]] * 17, atol=1)
 
 
+def test_crops_of_members_frames_cover_an_image_of_odd_width():
+    members = [poser(17), poser(17, size=[96, 128], folder="large")]
+    pipeline = tta.Pipeline(members, "five_crop", any_size=True)
+    assert pipeline(photo("a.png", 45, 27)).value.shape == (17, 2)
+
+
 def test_only_cocos_own_points_have_known_twins():
     assert tta.Pipeline(poser(17), "hflip").wrapper.outputs.flip_pairs[0] == (1, 2)
     with pytest.raises(ValueError, match="which points swap sides"):

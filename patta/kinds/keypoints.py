@@ -159,15 +159,19 @@ class BoundHeatmap(BoundScoreMap[Heatmap]):
         x, seen = super().undo(x, route)
         if not self.kind.shift:
             return Undone(x, seen)
+        is_whole = seen is None
         cells = sizes.size_of(x, x.ndim - 2) if self.canvas is None else self.canvas
         for axis, count, drift in zip(range(-len(cells), 0), cells, self._drift(route, cells)):
             if sizes.known(drift) and abs(drift) < 1e-6:
                 continue
             source = sizes.positions(count, drift) - drift
-            x, within = sample(x, source, axis), inside(x, axis, source, count)
+            x = sample(x, source, axis)
+            within = arrays.library(x).ones_like(x[:1, :1], dtype="float32")
             if seen is not None:
-                within = within * sample(seen.astype("float32"), source, axis)
-            seen = within * arrays.library(x).ones_like(x[:1, :1], dtype="float32") > WHOLLY_SEEN
+                within = sample(seen.astype("float32"), source, axis)
+            if is_whole:  # A crop keeps its edge cells, since no other view may have seen them.
+                within = within * inside(x, axis, source, count)
+            seen = within > WHOLLY_SEEN
         return Undone(x, seen)
 
     def _drift(self, route: Route, cells: sizes.Size) -> list[sizes.Side]:

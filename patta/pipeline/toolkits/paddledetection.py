@@ -119,7 +119,7 @@ class Frame(Step):
         return self._back(x, frames, cells, None)
 
     def undo_seen(self, seen: np.ndarray, frames: Frames, cells: Size) -> np.ndarray:
-        return self._back(seen, frames, cells, 0)
+        return self._back(seen, frames, cells, 0 if self.hides else None)
 
     def _back(self, x: np.ndarray, frames: Frames, cells: Size, fill: float | None) -> np.ndarray:
         corner = np.array(self.undo_points((0, 0), frames))
